@@ -1,0 +1,3 @@
+# A Box among the actions.
+trust_region:
+  damping: 0.1

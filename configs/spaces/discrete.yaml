@@ -1,0 +1,3 @@
+# No Box among the actions.
+trust_region:
+  damping: 0.01

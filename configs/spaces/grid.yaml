@@ -1,0 +1,4 @@
+# A small image, such as a board.
+policy: {hidden_sizes: [64], activation: relu}
+critic: {hidden_sizes: [64], activation: relu, epochs: 3}
+trust_region: {curvature_fraction: 0.25}

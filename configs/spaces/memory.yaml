@@ -1,0 +1,5 @@
+# policy.memory is set. Each environment's share of the batch is one sequence: 64 steps here.
+num_envs: 32
+batch_size: 2048
+policy: {hidden_sizes: [64]}
+critic: {hidden_sizes: [64, 64]}

@@ -1,0 +1,71 @@
+"""Trust Region Policy Optimization.
+
+    policy = trpo.fit("CartPole-v1")
+    action, state = policy.predict(observation)
+
+Imports are inside the functions, so that `--help` and wrong settings need not wait for torch.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from trpo.errors import RunError, UsageError
+
+if TYPE_CHECKING:
+    from trpo.networks import Custom
+    from trpo.policy import Policy
+    from trpo.run.training import Callback
+
+__all__ = ["RunError", "UsageError", "export_onnx", "fit", "load"]
+
+
+def fit(
+    env: str | Callable[..., Any] | None = None,
+    *,
+    callback: "Callback | None" = None,
+    **settings: Any,
+) -> "Policy":
+    """Train on a Gymnasium ID, or on what a function returns, and give the final policy.
+
+    `settings` are those of `python -m trpo.train`, with groups as dictionaries. `network` and
+    `wrappers` may be Python objects. `callback` is given an `Update` after each update. The run
+    is written to `policy.run_dir`.
+    """
+    from trpo import config
+    from trpo.run.code import Code
+    from trpo.run.training import train
+
+    if not (env is None or isinstance(env, str) or callable(env)):
+        raise UsageError("env must be a Gymnasium ID or a function that returns a new environment")
+    given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
+    code, given = Code.split(config.nested(given) | ({} if env is None else {"env": env}))
+    policy, _ = train(config.with_file(given), code, callback)
+    return policy
+
+
+def load(
+    run: str | Path,
+    checkpoint: Literal["latest", "best"] = "latest",
+    *,
+    network: "Custom | str | None" = None,
+    trust_code: bool = False,
+) -> "Policy":
+    """The policy of a stored run, on the CPU. It needs no environment.
+
+    A run with its own network needs that `network` again, or `trust_code` to import it by name.
+    """
+    from trpo.run.checkpoint import Checkpoint
+    from trpo.run.code import stored_policy
+
+    policy = stored_policy(Checkpoint.read(run, checkpoint), network, trust_code)
+    policy.run_dir = Path(run)
+    return policy
+
+
+def export_onnx(policy: "Policy", output: str | Path) -> None:
+    """Write `policy` as one ONNX file, from raw observations to ready actions."""
+    from trpo.run.onnx import write_onnx
+
+    write_onnx(policy, str(output))

@@ -1,0 +1,111 @@
+"""Estimators turn a batch into the surrogate that the trust-region step maximises."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trpo.advantages import generalized_advantages
+from trpo.batch import Batch, even_slices
+from trpo.critic import Critic
+from trpo.networks import Custom, Network
+from trpo.normalization import Moments
+from trpo.objective import Resources, Surrogate
+from trpo.observations import Features, take
+from trpo.policy import Policy
+
+
+class Estimate(NamedTuple):
+    surrogate: Surrogate
+    weights: Tensor
+    """Each row's share of the mean over all ranks; zero for a step that was no transition."""
+    returns: Tensor
+    return_moments: Moments
+    advantage_moments: Moments
+
+    def explained_variance(self) -> Tensor:
+        variance = self.return_moments.variance
+        return (1 - self.advantage_moments.variance / variance).where(variance > 0, 0)
+
+
+class AdvantageEstimator(nn.Module):
+    """Plain TRPO: L = mean of π(a|s) / π_old(a|s) · A, with standardised GAE advantages A.
+
+    With memory, V reads the state that the policy had at each step, as an input like any other.
+    """
+
+    def __init__(self, policy: Policy, custom: Custom | None, device: torch.device) -> None:
+        super().__init__()
+        self.settings = policy.settings
+        critic = self.settings.critic
+        network = Network(
+            policy.encoder,
+            custom,
+            critic.hidden_sizes,
+            critic.activation,
+            1,
+            extra_size=policy.state_size,
+            layer_norm=critic.layer_norm,
+        )
+        self.critic = Critic(network, critic.learning_rate, device)
+
+    def forward(self, batch: Batch, features: Features, resources: Resources) -> Estimate:
+        def values_at(rows: slice) -> Tensor:
+            with torch.no_grad():
+                states = None if batch.states is None else batch.states[rows]
+                return self.critic.forward(features.select(rows), states)
+
+        parts = even_slices(len(batch.observations[0]), 2 * resources.chunk_rows)
+        all_values = torch.cat(list(resources.threads.map(values_at, parts)))
+        values = all_values[: batch.size].view_as(batch.rewards)
+        advantages = generalized_advantages(
+            batch.rewards,
+            values,
+            all_values[batch.next_rows],
+            batch.terminated,
+            batch.truncated,
+            self.settings.gamma,
+            self.settings.gae_lambda,
+        ).flatten()
+        returns = advantages + values.flatten()
+
+        both = Moments.of(batch.at_steps(torch.stack((returns, advantages), 1)))
+        (both,) = resources.ranks.combine([both])
+        return_moments, advantage_moments = (
+            Moments(both.samples, mean, variance) for mean, variance in zip(*both[1:], strict=True)
+        )
+        standardized = ((advantages - both.mean[1]) * both.inverse_std()[1]).float()
+        return Estimate(
+            lambda _, ratios, rows: ratios * take(standardized, rows),
+            batch.valid.flatten().float() / max(both.samples, 1),
+            returns,
+            return_moments,
+            advantage_moments,
+        )
+
+    def fit(
+        self,
+        batch: Batch,
+        features: Features,
+        estimate: Estimate,
+        resources: Resources,
+        generator: np.random.Generator,
+    ) -> Tensor:
+        """Regress V on the returns, and give the mean loss. Each rank fits its own rows."""
+        settings, count = self.settings.critic, len(batch.valid_rows)
+        self.critic.rescale(estimate.return_moments)
+        targets = self.critic.targets(estimate.returns)
+        # Counted from the settings, so that every rank takes the same number of steps.
+        minibatches = -(-self.settings.batch_size // settings.minibatch_size)
+        losses = [targets.new_zeros(())]
+        for _ in range(settings.epochs if count else 0):
+            order = torch.from_numpy(generator.permutation(count)).to(targets.device)
+            for rows in take(batch.valid_rows, order).tensor_split(min(count, minibatches)):
+                if resources.threads.closing.is_set():
+                    return losses[0]
+                states = None if batch.states is None else take(batch.states, rows)
+                losses.append(
+                    self.critic.regress(features.select(rows), states, take(targets, rows))
+                )
+        return torch.stack(losses).sum() / max(1, len(losses) - 1)

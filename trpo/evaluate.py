@@ -1,0 +1,93 @@
+"""Score a stored run: python -m trpo.evaluate run=runs/hopper episodes=100
+
+  run=FOLDER           the run
+  checkpoint=latest    or best
+  episodes=10
+  deterministic=true   false samples the actions
+  seed=                of the episodes; by default the run's own
+  max_steps=           cap on an episode; by default as in the run
+  video=FILE           also write the first episode as .mp4 or .gif
+  render=false         true shows the episodes in a window
+  env=, env_kwargs.NAME=, wrappers=, network=
+                       in place of the run's own, or to confirm code that it names
+  trust_code=false     true lets the run import the modules that it names
+
+The last line of standard output is JSON: return_mean, return_std, length_mean, episodes.
+"""
+
+import json
+import sys
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from trpo.cli import read_options, run_command
+from trpo.errors import UsageError
+from trpo.settings import Count, Natural, Validated
+
+
+@dataclass(frozen=True)
+class Options(Validated):
+    run: str
+    checkpoint: Literal["latest", "best"] = "latest"
+    episodes: Count = 10
+    deterministic: bool = True
+    seed: Natural | None = None
+    max_steps: Count | None = None
+    video: str | None = None
+    render: bool = False
+    env: str | None = None
+    env_kwargs: dict[str, Any] | None = None
+    wrappers: tuple[str | dict[str, Any], ...] | None = None
+    network: str | None = None
+    trust_code: bool = False
+
+
+def command(arguments: list[str]) -> None:
+    options = read_options(Options, arguments, paths=("run", "video"))
+
+    from trpo.machine import exact_arithmetic
+    from trpo.run import video
+    from trpo.run.checkpoint import Checkpoint
+    from trpo.run.code import Code, require_trust, stored_policy
+    from trpo.run.evaluation import Evaluator, evaluation_size
+    from trpo.run.files import output_path
+    from trpo.run.plan import require_same_spaces
+
+    if options.render and not video.has_display():
+        raise UsageError("render=true needs a display; use video=FILE.mp4 instead")
+    checkpoint = Checkpoint.read(options.run, options.checkpoint)
+    stored = checkpoint.settings
+    require_trust(stored, vars(options))
+    settings = replace(
+        stored,
+        env=options.env or stored.env,
+        env_kwargs=stored.env_kwargs | (options.env_kwargs or {}),
+        wrappers=stored.wrappers if options.wrappers is None else options.wrappers,
+    )
+    policy = stored_policy(checkpoint, options.network, options.trust_code)
+    recipe = Code().recipe(settings)
+    require_same_spaces(checkpoint.interface, interface := recipe.probe())
+    seed = settings.seed if options.seed is None else options.seed
+    max_steps = options.max_steps or settings.evaluation.max_steps
+
+    with exact_arithmetic():
+        if options.video:
+            path = output_path(options.video, (".mp4", ".gif"))
+            stage = video.Stage(recipe, interface, "rgb_array", max_steps)
+            with closing(stage), video.recording(stage, path) as capture:
+                stage.evaluator.play(policy, 1, seed, options.deterministic, capture)
+            print(f"Wrote {path}", file=sys.stderr)
+        if options.render:
+            evaluator = video.Stage(recipe, interface, "human", max_steps).evaluator
+        else:
+            size = evaluation_size(options.episodes, settings.num_envs)
+            evaluator = Evaluator(recipe, interface, size, max_steps)
+        with closing(evaluator):
+            scores = evaluator.play(policy, options.episodes, seed, options.deterministic)
+    print(f"{settings.env} at step {checkpoint.progress.steps:,}: {scores}", file=sys.stderr)
+    print(json.dumps(scores.summary()))
+
+
+if __name__ == "__main__":
+    run_command("evaluate", command, lambda: __doc__)

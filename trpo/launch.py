@@ -1,0 +1,137 @@
+"""Hydra's side of `trpo.train`: the command line, sweeps and launchers."""
+
+import hashlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import MISSING, DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from trpo import config
+from trpo.cli import split_argument, unquoted
+from trpo.config import Layer
+from trpo.errors import RunError, UsageError
+from trpo.run.files import new_folder_name
+
+PATHS = ("run_dir", "resume", "init_from", "config")
+FLAGS_WITH_VALUES = re.compile(r"--(cfg|package|config-\w+|info|shell-completion)|-(c\w?|p|i|sc)")
+# Hydra keeps no files of its own. The rest of a sweep's folder is set in `_for_hydra`.
+QUIET = ("hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none")
+LONGEST_JOB_NAME = 150
+
+
+def launch(arguments: list[str]) -> None:
+    defaults = dict(config.dotted(config.packaged("defaults")))
+    # Every setting starts out missing, so whatever Hydra composes is what the user gave.
+    blank = config.nested(dict.fromkeys([*defaults, "config"], MISSING))
+    ConfigStore.instance().store("settings", blank, package="_global_")
+    task = job
+    for flag in ("--cfg", "-c"):
+        if flag in arguments and arguments[arguments.index(flag) + 1 :][:1] == ["job"]:
+            place = arguments.index(flag)
+            task, arguments = show_settings, arguments[:place] + arguments[place + 2 :]
+    sys.argv[1:] = _for_hydra(arguments, [*defaults, "config"])
+    # Hydra would report errors itself, all with status 1.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        hydra.main(str(config.CONFIGS / "command"), "train", version_base="1.3")(task)()
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        lines = [line for line in str(error).splitlines() if line.strip() and "http" not in line]
+        raise UsageError("\n".join(lines[:4])) from error
+
+
+def _for_hydra(arguments: list[str], known: list[str]) -> list[str]:
+    """The command line as Hydra needs it: flags first, paths quoted, new keys allowed."""
+    flags, overrides, unchanging, parent = [], [], [], None
+    is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument.startswith("-") or FLAGS_WITH_VALUES.fullmatch(before):
+            if (key := argument.lstrip("-").partition("=")[0].replace("-", "_")) in known:
+                raise UsageError(f"write {key}=VALUE, with no dashes")
+            flags.append(argument)
+            continue
+        key, value = split_argument(argument)
+        if not any(
+            f"{name}.".startswith(f"{key}.") or key.startswith(f"{name}.") for name in known
+        ):
+            if not argument.startswith(("+", "~", "hydra.", "hydra/")):
+                raise UsageError(config.unknown_setting(key, known))
+            overrides.append(argument)
+            continue
+        is_swept = is_sweep and "," in value and key != "run_dir" and not Path(value).exists()
+        if key in PATHS and value != "null" and not is_swept:
+            value = _quoted(unquoted(value))
+            parent = value if key == "run_dir" else parent
+        if key.split(".")[0] in config.CHANGEABLE and not is_swept and "(" not in value[:9]:
+            unchanging.append(key)
+        overrides.append(f"++{key}={value}")
+    if is_sweep:
+        overrides = [
+            f"hydra.sweep.dir={parent or _quoted(str(new_folder_name('sweep')))}",
+            "hydra.sweep.subdir=.",
+            f"hydra.job.config.override_dirname.exclude_keys=[{','.join(unchanging)}]",
+            *overrides,
+        ]
+    return [*QUIET, *overrides, *flags]
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _given(composed: DictConfig) -> Layer:
+    values: Any = OmegaConf.to_container(composed, resolve=True)
+    given = {key: value for key, value in config.dotted(values) if value != MISSING}
+    given = config.with_file(config.nested(given))
+    # Checked here so that a mistake is reported before torch is imported.
+    config.settings_from(given)
+    return given
+
+
+def job(composed: DictConfig) -> float | None:
+    """One run. Its score goes to Hydra's sweeper."""
+    given, context = _given(composed), HydraConfig.get()
+    is_sweep = context.mode == RunMode.MULTIRUN
+    if is_sweep and given.get("resume") in (None, "auto"):
+        name = _job_name(context.job.override_dirname) or str(context.job.num)
+        given["run_dir"] = str(Path(context.sweep.dir, name))
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) and given.get("run_dir"):
+        given["resume"] = given.get("resume") or "auto"
+
+    from trpo.run.code import Code
+    from trpo.run.training import train
+
+    try:
+        return train(given, Code())[1]
+    except (UsageError, RunError) as error:
+        if is_sweep:
+            # Hydra goes on with the other jobs, and raises only the first error at the end.
+            print(f"job {context.job.num} failed: {error}", file=sys.stderr)
+        raise
+
+
+def _job_name(overrides: str) -> str:
+    """A folder name that depends on the job's settings alone, so a repeated sweep finds it."""
+    plain = re.sub(r"(^|,)\++", r"\1", overrides)
+    name = re.sub(r"[^\w.,=\[\]+-]", "_", plain)
+    if name == plain and len(name) <= LONGEST_JOB_NAME:
+        return name
+    return f"{name[:LONGEST_JOB_NAME]}_{hashlib.sha256(plain.encode()).hexdigest()[:8]}"
+
+
+def show_settings(composed: DictConfig) -> None:
+    from trpo.run.code import Code
+    from trpo.run.plan import new_plan
+
+    settings = new_plan(_given(composed), Code()).settings
+    print(yaml.safe_dump(config.as_layer(settings), sort_keys=False), end="")

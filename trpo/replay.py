@@ -1,0 +1,47 @@
+"""The latest experience, as a ring of rows that only ever grows at its end."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Columns = dict[str, Tensor]
+
+
+class Replay:
+    """Rows are numbered from the start of the run.
+
+    The ring has `margin` rows more than are sampled, so the rows of the last finished update stay
+    whole while the next adds to them, and can be saved at any moment.
+    """
+
+    def __init__(self, size: int, margin: int, device: torch.device) -> None:
+        self.size, self.capacity, self.device = size, size + margin, device
+        self.columns: Columns = {}
+        self.end = 0
+
+    def append(self, rows: Columns) -> None:
+        count = len(next(iter(rows.values())))
+        places = torch.arange(self.end, self.end + count, device=self.device) % self.capacity
+        for name, values in rows.items():
+            if name not in self.columns:
+                shape = (self.capacity, *values.shape[1:])
+                self.columns[name] = torch.empty(shape, dtype=values.dtype, device=self.device)
+            self.columns[name].index_copy_(0, places, values.to(self.device))
+        self.end += count
+
+    def sample(self, count: int, generator: np.random.Generator) -> Tensor:
+        """The numbers of `count` random rows among the latest whose `is_step` is set."""
+        numbers = torch.arange(self.start(self.end), self.end, device=self.device)
+        steps = numbers[self.read("is_step", numbers)]
+        return steps[torch.from_numpy(generator.integers(len(steps), size=count)).to(self.device)]
+
+    def start(self, end: int) -> int:
+        """The first row still in use when `end` rows have been added."""
+        return max(0, end - self.size)
+
+    def read(self, name: str, numbers: Tensor) -> Tensor:
+        return self.columns[name].index_select(0, numbers % self.capacity)
+
+    def span(self, start: int, stop: int) -> Columns:
+        numbers = torch.arange(start, stop, device=self.device)
+        return {name: self.read(name, numbers) for name in self.columns}

@@ -1,0 +1,1 @@
+"""Making environments and collecting experience from them."""

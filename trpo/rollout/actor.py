@@ -1,0 +1,40 @@
+"""A policy acting on a pool: the one step that collection and evaluation share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trpo.policy import Policy
+from trpo.rollout.pools import End, Pool
+
+
+class Actor:
+    def __init__(self, policy: Policy, pool: Pool) -> None:
+        self.policy, self.pool = policy, pool
+        self.policy_weight = policy.network.output.weight
+        # Views of the pool's own arrays, which it overwrites in place.
+        self.observations = [torch.from_numpy(values) for values in pool.observations]
+        self.masks = None if pool.masks is None else torch.from_numpy(pool.masks)
+        self.state = torch.zeros(pool.size, policy.state_size)
+
+    def step(self, noise: Sequence[Tensor] | None) -> tuple[list[Tensor], list[End]]:
+        """Act once in every environment. Call it in inference mode."""
+        samples, actions, state = self._act(self.observations, self.masks, self.state, noise)
+        if state is not None:
+            self.state = state
+        # An environment may write to its action, which may be the sample itself.
+        return samples, self.pool.step([action.numpy().copy() for action in actions])
+
+    def _act(self, *inputs: Any) -> Any:
+        weight = self.policy_weight
+        if weight.is_cpu:
+            return self.policy.forward(*inputs)
+        return _moved(self.policy.forward(*_moved(inputs, weight.device)), torch.device("cpu"))
+
+
+def _moved(values: Any, device: torch.device) -> Any:
+    if values is None:
+        return None
+    return values.to(device) if isinstance(values, Tensor) else [_moved(v, device) for v in values]

@@ -1,0 +1,51 @@
+"""What a group of environments did over some steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trpo.spaces import Array
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Arrays are [time, environment, ...]; lists hold one array per leaf of a space."""
+
+    observations: list[Array]
+    """What the policy saw at each step, and one more: what it will see next."""
+    states: Array
+    """The policy's memory going into each of those. With no memory, the last axis is empty."""
+    masks: Array | None
+    samples: list[Array]
+    """Actions as drawn, before scaling and clipping."""
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    """Set only where `terminated` is not."""
+    valid: Array
+    """False for a step that only reset its environment."""
+    final_observations: list[Array]
+    """[truncation, ...]: where each truncated episode stopped, by environment and then by time."""
+    final_states: Array
+
+    @staticmethod
+    def join(segments: Sequence["Segment"]) -> "Segment":
+        """Set segments of the same steps side by side."""
+        if len(segments) == 1:
+            return segments[0]
+        fields = {}
+        for name in vars(segments[0]):
+            values = [getattr(segment, name) for segment in segments]
+            fields[name] = concatenate(values, 0 if name.startswith("final_") else 1)
+        return Segment(**fields)
+
+
+def concatenate(values: Sequence[Any], axis: int) -> Any:
+    """Join arrays, or lists of arrays leaf by leaf. Absent fields stay absent."""
+    if values[0] is None:
+        return None
+    if isinstance(values[0], list):
+        return [np.concatenate(arrays, axis) for arrays in zip(*values, strict=True)]
+    return np.concatenate(values, axis)

@@ -1,0 +1,1 @@
+"""A run: its loop, and everything that it reads and writes."""

@@ -1,0 +1,51 @@
+"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 5.0
+
+
+class Display:
+    def __init__(self, total_steps: int, steps: int) -> None:
+        self.total_steps, self.first_step = total_steps, steps
+        self.started, self.next_line = time.monotonic(), 0.0
+        self.said: set[str] = set()
+        self.bar = None
+        if sys.stderr.isatty():
+            form = "{percentage:3.0f}%|{bar}| {desc}"
+            self.bar = tqdm(total=total_steps, initial=steps, bar_format=form, dynamic_ncols=True)
+
+    def show(self, steps: int, recent_return: float | None) -> None:
+        now = time.monotonic()
+        if self.bar is None and now < self.next_line and steps < self.total_steps:
+            return
+        speed = (steps - self.first_step) / (now - self.started)
+        left = tqdm.format_interval(max(0, self.total_steps - steps) / max(speed, 1e-9))
+        score = "-" if recent_return is None else f"{recent_return:,.5g}"
+        text = f"step {steps:,}/{self.total_steps:,}  return {score}  {speed:,.0f} steps/s"
+        text += f"  {left} left"
+        if self.bar is None:
+            self.say(text)
+            self.next_line = now + SECONDS_BETWEEN_LINES
+        else:
+            self.bar.set_description_str(text, refresh=False)
+            self.bar.update(min(steps, self.total_steps) - self.bar.n)
+
+    def say(self, text: str) -> None:
+        if self.bar is None:
+            print(text, file=sys.stderr, flush=True)
+        else:
+            self.bar.write(text, file=sys.stderr)
+
+    def say_once(self, text: str) -> None:
+        if text not in self.said:
+            self.said.add(text)
+            self.say(text)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None

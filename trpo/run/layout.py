@@ -1,0 +1,127 @@
+"""Where a run's work goes: the device, the processes, the threads and the size of a chunk."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from trpo.errors import UsageError
+from trpo.machine import usable_cores, usable_memory
+from trpo.policy import Policy
+from trpo.ranks import Ranks
+from trpo.rollout.workers import share_out
+
+# Below this, a worker's messages cost more than its steps save.
+FEWEST_STEPS_PER_WORKER = 128
+# Parameters times rows. Below this, launching a GPU's kernels takes longer than the CPU's sums.
+SMALLEST_JOB_FOR_GPU = 2e8
+CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**31}
+FEWEST_CHUNK_ROWS = 128
+# A sequence's steps run one after another, so narrow chunks would be all overhead.
+MEMORY_CHUNK_FACTOR = 8
+# A Hessian-vector product's graph, as a multiple of a forward pass's.
+GRAPH_FACTOR = 3
+
+
+@dataclass(frozen=True)
+class Layout:
+    device: torch.device
+    backend: str
+    shares: list[range]
+    """The environments of each of this rank's workers."""
+    threads: int
+    chunk_rows: int
+    kept_rows: int
+    acts_on_device: bool
+
+
+def choose_layout(policy: Policy, backend: str, ranks: Ranks) -> Layout:
+    settings = policy.settings
+    if settings.num_envs < ranks.count:
+        raise UsageError(f"num_envs must be at least the number of ranks, {ranks.count}")
+    device = _device(policy, ranks)
+    cores = max(1, usable_cores() // ranks.local_count)
+    environments = share_out(range(settings.num_envs), ranks.count)[ranks.rank]
+    workers = settings.workers
+    if workers == "auto":
+        has_own_threads = backend != "gymnasium"
+        workers = (
+            1 if has_own_threads else _workers(cores, len(environments), settings.segment_length)
+        )
+    elif workers > settings.num_envs // ranks.count:
+        raise UsageError(f"workers={workers} needs num_envs of at least {workers * ranks.count}")
+
+    memory = usable_memory() // ranks.local_count
+    _require_room(policy, len(environments), memory, "this machine")
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        _require_room(policy, len(environments), memory, str(device))
+    row_bytes = _saved_bytes(policy, 3) - _saved_bytes(policy, 2)
+    chunk_bytes = CHUNK_BYTES[device.type] * (MEMORY_CHUNK_FACTOR if policy.state_size else 1)
+    return Layout(
+        device,
+        backend,
+        share_out(environments, workers),
+        cores if settings.threads == "auto" else settings.threads,
+        max(FEWEST_CHUNK_ROWS, 2 ** round(math.log2(chunk_bytes / row_bytes))),
+        memory // 4 // (GRAPH_FACTOR * row_bytes),
+        acts_on_device=device.type == "cuda" and workers == 1 and bool(policy.encoder.images),
+    )
+
+
+def _workers(cores: int, environments: int, segment_length: int) -> int:
+    """The fewest workers that make the longest share as short as the cores allow."""
+    most = min(cores, environments, environments * segment_length // FEWEST_STEPS_PER_WORKER)
+    return math.ceil(environments / math.ceil(environments / max(1, most)))
+
+
+def _device(policy: Policy, ranks: Ranks) -> torch.device:
+    name = policy.settings.device
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise UsageError(f"device can't be {name!r}; it must be auto, cpu, cuda or cuda:N")
+    if name == "auto":
+        job = policy.settings.batch_size * sum(weight.numel() for weight in policy.parameters())
+        is_large = job >= SMALLEST_JOB_FOR_GPU or policy.encoder.images
+        name = "cuda" if is_large and torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    if not torch.cuda.is_available():
+        cause = "no GPU is visible" if torch.version.cuda else "this torch was built without CUDA"
+        raise UsageError(f"device={name} needs a GPU, but {cause}; use device=cpu or device=auto")
+    count = torch.cuda.device_count()
+    index = int(name.partition(":")[2] or ranks.local_rank % count)
+    if index >= count:
+        raise UsageError(f"there is no {name}; the last GPU is cuda:{count - 1}")
+    return torch.device("cuda", index)
+
+
+def _saved_bytes(policy: Policy, rows: int) -> int:
+    """What a forward pass over `rows` observations keeps for its backward pass."""
+    sizes = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        sizes[tensor.data_ptr()] = tensor.nbytes
+        return tensor.detach()
+
+    inputs = policy.encoder(policy.encoder.blank(rows))
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        outputs, _ = policy.network(inputs, None, torch.zeros(rows, policy.state_size))
+    return sum(sizes.values()) + outputs.nbytes
+
+
+def _require_room(policy: Policy, environments: int, available: int, where: str) -> None:
+    settings = policy.settings
+    stored = sum(part.blank().nbytes for part in policy.encoder.parts)
+    floats = policy.encoder.vector_size + policy.state_size + 2 * policy.network.output.out_features
+    # Observations are held up to three times on their way to the update; the rest is per step.
+    batch = settings.segment_length * (environments * (3 * stored + 12 * floats + 200) + 1500)
+    needs = {"batch_size": batch}
+    if settings.estimator == "action_value":
+        needs["action_value.replay_size"] = 3 * stored * settings.action_value.replay_size
+    if (total := sum(needs.values())) > available:
+        raise UsageError(
+            f"this run needs about {total / 2**30:,.1f} GiB of memory and {where} has "
+            f"{available / 2**30:,.1f} GiB; lower {max(needs, key=needs.__getitem__)}"
+        )

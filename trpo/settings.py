@@ -1,0 +1,121 @@
+"""The type and range of every setting. configs/defaults.yaml holds their values and meanings."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal
+
+from annotated_types import Ge, Gt, Le, Lt
+
+Count = Annotated[int, Gt(0)]
+Natural = Annotated[int, Ge(0)]
+Positive = Annotated[float, Gt(0)]
+NonNegative = Annotated[float, Ge(0)]
+Share = Annotated[float, Ge(0), Le(1)]
+PositiveShare = Annotated[float, Gt(0), Le(1)]
+LogStd = Annotated[float, Ge(-20), Le(20)]
+Activation = Literal["tanh", "relu", "elu", "silu"]
+
+
+class Validated:
+    """Tells pydantic, which checks settings at the edge, what to refuse."""
+
+    __pydantic_config__: ClassVar = {
+        "extra": "forbid",
+        "allow_inf_nan": False,
+        "coerce_numbers_to_str": True,
+    }
+
+
+@dataclass(frozen=True)
+class TrustRegionSettings(Validated):
+    max_kl: Positive
+    final_max_kl: Positive | None
+    cg_iterations: Count
+    cg_tolerance: Annotated[float, Ge(0), Lt(1)]
+    damping: NonNegative
+    curvature_fraction: PositiveShare
+    backtrack_factor: Annotated[float, Gt(0), Lt(1)]
+    max_backtracks: Natural
+
+
+@dataclass(frozen=True)
+class PolicySettings(Validated):
+    hidden_sizes: tuple[Count, ...]
+    activation: Activation
+    memory: Literal["none", "gru", "lstm"]
+    memory_size: Count
+    log_std: LogStd
+    final_log_std: LogStd | None
+
+
+@dataclass(frozen=True)
+class CriticSettings(Validated):
+    hidden_sizes: tuple[Count, ...]
+    activation: Activation
+    layer_norm: bool
+    epochs: Count
+    minibatch_size: Count
+    learning_rate: Positive
+
+
+@dataclass(frozen=True)
+class ActionValueSettings(Validated):
+    hidden_sizes: tuple[Count, ...]
+    minibatches: Count
+    minibatch_size: Count
+    learning_rate: Positive
+    replay_size: Count
+    return_steps: Count
+    target_rate: PositiveShare
+    gae_share: Share
+
+
+@dataclass(frozen=True)
+class EvaluationSettings(Validated):
+    every: Count | None
+    episodes: Natural
+    max_steps: Count | None
+    animation: bool
+
+
+@dataclass(frozen=True)
+class CheckpointSettings(Validated):
+    every: Count | None
+
+
+@dataclass(frozen=True)
+class Settings(Validated):
+    env: str
+    env_kwargs: dict[str, Any]
+    wrappers: tuple[str | dict[str, Any], ...]
+    network: str | None
+    preset: Literal["auto", "none"]
+    seed: Natural
+    total_steps: Count
+    stop_at_return: float | None
+    run_dir: str | None
+    resume: str | None
+    init_from: str | None
+    trust_code: bool
+    num_envs: Count
+    batch_size: Count
+    workers: Count | Literal["auto"]
+    threads: Count | Literal["auto"]
+    backend: Literal["auto", "gymnasium", "native", "envpool"]
+    device: str
+    gamma: Share
+    gae_lambda: Share
+    entropy_bonus: NonNegative
+    normalize_observations: bool
+    clip_rewards: bool
+    estimator: Literal["gae", "action_value"]
+    trust_region: TrustRegionSettings
+    policy: PolicySettings
+    critic: CriticSettings
+    action_value: ActionValueSettings
+    evaluation: EvaluationSettings
+    checkpoint: CheckpointSettings
+
+    @property
+    def segment_length(self) -> int:
+        """Steps that each environment takes per update."""
+        return -(-self.batch_size // self.num_envs)
