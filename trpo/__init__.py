@@ -41,7 +41,7 @@ def fit(
         raise UsageError("env must be a Gymnasium ID or a function that returns a new environment")
     given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
     code, given = Code.split(config.nested(given) | ({} if env is None else {"env": env}))
-    policy, _ = train(config.with_file(given), code, callback)
+    policy, _ = train(given, code, callback)
     return policy
 
 

@@ -60,7 +60,10 @@ class Batch:
             None if segment.masks is None else rows(segment.masks),
             list(map(rows, segment.samples)),
             tensor(np.flatnonzero(segment.valid)),
-            *map(tensor, (segment.rewards, segment.terminated, segment.truncated, segment.valid)),
+            tensor(segment.rewards),
+            tensor(segment.terminated),
+            tensor(segment.truncated),
+            tensor(segment.valid),
             tensor(next_rows),
         )
 

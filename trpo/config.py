@@ -1,7 +1,7 @@
 """Settings from their layers: defaults, the spaces, a preset, and what the user gave."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,9 +86,7 @@ def unknown_setting(key: str, known: Iterable[str]) -> str:
     return f"there is no setting {key}; " + (f"did you mean {match}?" if match else "see --help")
 
 
-@functools.cache
-def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
-    return pydantic.TypeAdapter(kind)
+_adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = functools.cache(pydantic.TypeAdapter)
 
 
 def validate(kind: type[Checked], values: Mapping[str, Any], known: Iterable[str]) -> Checked:

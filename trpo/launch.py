@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -40,18 +41,23 @@ def launch(arguments: list[str]) -> None:
         if flag in arguments and arguments[arguments.index(flag) + 1 :][:1] == ["job"]:
             place = arguments.index(flag)
             task, arguments = show_settings, arguments[:place] + arguments[place + 2 :]
-    sys.argv[1:] = _for_hydra(arguments, [*defaults, "config"])
+    sys.argv[1:], sweep = _for_hydra(arguments, [*defaults, "config"])
     # Hydra would report errors itself, all with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         hydra.main(str(config.CONFIGS / "command"), "train", version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [line for line in str(error).splitlines() if line.strip() and "http" not in line]
-        raise UsageError("\n".join(lines[:4])) from error
+        raise UsageError("\n".join([f"in {shlex.join(arguments)}:", *lines[:4]])) from error
+    finally:
+        # Hydra notes a sweep down before any job has checked its settings.
+        if sweep and sweep.is_dir() and os.listdir(sweep) == ["multirun.yaml"]:
+            (sweep / "multirun.yaml").unlink()
+            os.removedirs(sweep)
 
 
-def _for_hydra(arguments: list[str], known: list[str]) -> list[str]:
-    """The command line as Hydra needs it: flags first, paths quoted, new keys allowed."""
+def _for_hydra(arguments: list[str], known: list[str]) -> tuple[list[str], Path | None]:
+    """The command line with paths quoted and new keys allowed, and the folder of a sweep."""
     flags, overrides, unchanging, parent = [], [], [], None
     is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     for before, argument in zip(["", *arguments], arguments, strict=False):
@@ -70,19 +76,20 @@ def _for_hydra(arguments: list[str], known: list[str]) -> list[str]:
             continue
         is_swept = is_sweep and "," in value and key != "run_dir" and not Path(value).exists()
         if key in PATHS and value != "null" and not is_swept:
+            parent = Path(unquoted(value)).expanduser() if key == "run_dir" else parent
             value = _quoted(unquoted(value))
-            parent = value if key == "run_dir" else parent
         if key.split(".")[0] in config.CHANGEABLE and not is_swept and "(" not in value[:9]:
             unchanging.append(key)
         overrides.append(f"++{key}={value}")
-    if is_sweep:
-        overrides = [
-            f"hydra.sweep.dir={parent or _quoted(str(new_folder_name('sweep')))}",
-            "hydra.sweep.subdir=.",
-            f"hydra.job.config.override_dirname.exclude_keys=[{','.join(unchanging)}]",
-            *overrides,
-        ]
-    return [*QUIET, *overrides, *flags]
+    if not is_sweep:
+        return [*QUIET, *overrides, *flags], None
+    parent = parent or new_folder_name("sweep")
+    folders = [
+        f"hydra.sweep.dir={_quoted(str(parent))}",
+        "hydra.sweep.subdir=.",
+        f"hydra.job.config.override_dirname.exclude_keys=[{','.join(unchanging)}]",
+    ]
+    return [*QUIET, *folders, *overrides, *flags], parent
 
 
 def _quoted(text: str) -> str:
@@ -92,9 +99,8 @@ def _quoted(text: str) -> str:
 def _given(composed: DictConfig) -> Layer:
     values: Any = OmegaConf.to_container(composed, resolve=True)
     given = {key: value for key, value in config.dotted(values) if value != MISSING}
-    given = config.with_file(config.nested(given))
     # Checked here so that a mistake is reported before torch is imported.
-    config.settings_from(given)
+    config.settings_from(config.with_file(given := config.nested(given)))
     return given
 
 
@@ -133,5 +139,5 @@ def show_settings(composed: DictConfig) -> None:
     from trpo.run.code import Code
     from trpo.run.plan import new_plan
 
-    settings = new_plan(_given(composed), Code()).settings
+    settings = new_plan(config.with_file(_given(composed)), Code()).settings
     print(yaml.safe_dump(config.as_layer(settings), sort_keys=False), end="")

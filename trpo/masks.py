@@ -51,7 +51,8 @@ def _flatten(space: Space, mask: Any, rows: int) -> Array:
     if (parts := children(space)) is not None:
         if isinstance(mask, Mapping):
             return np.hstack([_flatten(part, mask.get(key), rows) for key, part in parts.items()])
-        if isinstance(mask, tuple | list) and len(mask) == len(parts) != size:
+        is_nested = isinstance(space, spaces.Tuple) and isinstance(mask, tuple | list)
+        if is_nested and len(mask) == len(parts) and not any(map(np.isscalar, mask)):
             return np.hstack([_flatten(part, mask[key], rows) for key, part in parts.items()])
     values = _join(mask, rows)
     if isinstance(space, spaces.MultiBinary) and values.shape[1] * 2 == size:

@@ -100,7 +100,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
         # Looking these up through the modules would cost as much as acting does.
-        norms = list(self.norms) or [None] * len(self.hidden)
+        norms: list[Any] = list(self.norms) or [None] * len(self.hidden)
         self._hidden: list[tuple[Any, Any, Any]] = [
             (layer.weight, layer.bias, norm) for layer, norm in zip(self.hidden, norms, strict=True)
         ]

@@ -137,8 +137,8 @@ class Collector:
         record_inputs(length)
 
         for step, member in np.argwhere(~np.isfinite(rewards))[:1].tolist():
-            fault = Fault(member, f"the reward is not finite ({rewards[step, member]})")
-            raise self._explain(fault, self._when(steps, step, fault))
+            bad = Fault(member, f"the reward is not finite ({rewards[step, member]})")
+            raise self._explain(bad, self._when(steps, step, bad))
         *final_observations, final_states = (
             np.array([finals[key][leaf] for key in sorted(finals)], like.dtype).reshape(
                 len(finals), *like.shape[2:]

@@ -247,7 +247,8 @@ class VectorPool(Pool):
         self._store(observations, info)
         ends = [self._finish(member, terminated, info) for member in ended.nonzero()[0].tolist()]
         if ends and self.mode is AutoresetMode.DISABLED:
-            self._store(*self.env.reset(options={"reset_mask": ended}), members=ended)
+            observations, info = self.env.reset(options={"reset_mask": ended})
+            self._store(observations, info, ended)
         elif ends and self.mode is AutoresetMode.NEXT_STEP:
             self.resetting = ended
             if self.masks is not None:

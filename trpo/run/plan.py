@@ -36,7 +36,11 @@ class Plan:
 
 def make_plan(given: Layer, code: Code, ranks: Ranks, stack: ExitStack) -> Plan:
     """A resumed run's folder is locked here, until `stack` closes."""
+    typed, given = given, config.with_file(given)
     asked = config.settings_from(given)
+    if typed.get("config") and checkpoint_path(Path(typed["config"]).parent).exists():
+        # A run's own config.yaml is part of a stored run, and can't vouch for the code it names.
+        require_trust(asked, typed)
     given = given | {"trust_code": asked.trust_code}
     if "env" in given and code.env is None:
         module, colon, _ = asked.env.rpartition(":")
