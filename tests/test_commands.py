@@ -136,7 +136,7 @@ def test_a_missing_extra_is_named():
 
 
 def test_a_failure_has_status_1():
-    arguments = ["env=tasks:Faulty-v0", "env_kwargs.fault=nan", "workers=1", *SMALL_ARGUMENTS]
+    arguments = ["env=tasks:Faulty-v0", "env_kwargs.fault=raise", "workers=1", *SMALL_ARGUMENTS]
     assert (
         "error: tasks:Faulty-v0 (environment 0) failed at step 157"
         in command("train", *arguments, status=1).stderr

@@ -29,7 +29,7 @@ def twin_on(one, device, settings):
         policy.observation_space, policy.action_space, policy.masked, policy.settings, custom
     )
     twin = Agent(blank, custom, torch.device(device))
-    twin.load_state_dict(one.agent.state_dict())
+    twin.load_state_dict({name: t.to(device) for name, t in one.agent.state_dict().items()})
     if twin.action_value:
         twin.action_value.replay.append(one.replay.span(0, one.replay.end))
     return twin

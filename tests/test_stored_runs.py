@@ -145,3 +145,8 @@ def test_stable_baselines_can_evaluate_a_policy(fit):
         "Recall-v0", policy={"memory": "gru"}, num_envs=32, batch_size=512, total_steps=6000
     )
     assert evaluation.evaluate_policy(policy, tasks.Recall(), warn=False) == (1, 0)
+
+
+def test_infinite_arguments_are_stored_as_they_are(fit):
+    fit("Walk-v0", env_kwargs={"length": float("inf")}, run_dir="run")
+    assert trpo.load("run").settings.env_kwargs == {"length": float("inf")}

@@ -1,6 +1,8 @@
 """Settings from their layers: defaults, the spaces, a preset, and what the user gave."""
 
+import dataclasses
 import functools
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -121,11 +123,7 @@ def settings_from(*layers: Mapping[str, Any]) -> Settings:
 
 def as_layer(settings: Settings) -> Layer:
     """The settings as plain JSON data."""
-    return _adapter(Settings).dump_python(settings, mode="json", fallback=_plain)
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    return json.loads(json.dumps(dataclasses.asdict(settings)))
 
 
 def new_settings(layers: list[Layer], given: Layer) -> Settings:

@@ -99,12 +99,10 @@ class Network(nn.Module):
         self.output = nn.Linear(self.memory.size if self.memory else sizes[-1], output_size)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
-        # Looking these up through the modules would cost as much as acting does.
+        # Looking parameters up through the modules' attributes would cost as much as acting does.
         norms: list[Any] = list(self.norms) or [None] * len(self.hidden)
-        self._hidden: list[tuple[Any, Any, Any]] = [
-            (layer.weight, layer.bias, norm) for layer, norm in zip(self.hidden, norms, strict=True)
-        ]
-        self._output = (self.output.weight, self.output.bias)
+        tables: list[Any] = [layer._parameters for layer in (*self.hidden, self.output)]
+        self._hidden, self._output = list(zip(tables, norms, strict=False)), tables[-1]
 
     def forward(
         self,
@@ -117,12 +115,12 @@ class Network(nn.Module):
         hidden = inputs[0] if self.extractor is None else self.extractor(*inputs)
         if extra is not None:
             hidden = torch.cat((hidden, extra), 1)
-        for weight, bias, norm in self._hidden:
-            hidden = functional.linear(hidden, weight, bias)
+        for layer, norm in self._hidden:
+            hidden = functional.linear(hidden, layer["weight"], layer["bias"])
             hidden = self.activation(hidden if norm is None else norm.forward(hidden))
         if self.memory is not None:
             hidden, state = self.memory(hidden, state, keep)
-        return functional.linear(hidden, *self._output), state
+        return functional.linear(hidden, self._output["weight"], self._output["bias"]), state
 
 
 def trainable(module: nn.Module) -> list[Tensor]:

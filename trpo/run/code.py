@@ -37,9 +37,9 @@ class Code:
         objects = {key: given[key] for key in ("env", "network") if callable(given.get(key))}
         names: dict[str, Any] = {key: name_of(value) for key, value in objects.items()}
         wrappers, kwargs = given.get("wrappers"), given.get("env_kwargs")
-        if isinstance(wrappers, list | tuple) and any(map(callable, wrappers)):
+        if isinstance(wrappers, list | tuple) and not _is_plain(wrappers):
             objects["wrappers"] = list(wrappers)
-            names["wrappers"] = [name_of(one) if callable(one) else one for one in wrappers]
+            names["wrappers"] = [one if _is_plain(one) else name_of(one) for one in wrappers]
         if isinstance(kwargs, Mapping):
             objects["env_kwargs"] = {k: v for k, v in kwargs.items() if not _is_plain(v)}
             names["env_kwargs"] = {k: v if _is_plain(v) else name_of(v) for k, v in kwargs.items()}
