@@ -31,8 +31,14 @@ from peers.work import PREDICT_SIZES, Work
 PEERS = {"sb3-contrib": "sb3_speed", "skrl": "skrl_speed", "tianshou": "tianshou_speed"}
 TRAINERS = ["trpo", "trpo-one-worker", *PEERS, "simulator"]
 SPEED = "steps_per_second"
-# About three seconds of a peer's training.
-UPDATES = {"CartPole-v1": 24, "Pendulum-v1": 24, "HalfCheetah-v5": 20, "Hopper-v5": 13, "Ant-v5": 8}
+# About five seconds of a peer's training.
+UPDATES = {
+    "CartPole-v1": 50,
+    "Pendulum-v1": 50,
+    "HalfCheetah-v5": 36,
+    "Hopper-v5": 24,
+    "Ant-v5": 14,
+}
 OTHER_UPDATES = 10
 PONG = Work(
     "ALE/Pong-v5", updates=2, batch_size=1024, hidden_sizes=(512,), critic_epochs=2, images=True

@@ -12,7 +12,7 @@ from support import assert_same_run, learner, next_segment, saved_steps, scalars
 import trpo
 from trpo import machine
 from trpo.batch import Batch
-from trpo.rollout import episodes, workers
+from trpo.rollout import child, episodes
 from trpo.rollout.environments import Recipe
 from trpo.run.layout import _workers
 
@@ -66,7 +66,7 @@ def test_clipped_rewards_are_learned_from_and_raw_ones_logged(fit):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_collect_what_one_process_would(method, fit, monkeypatch):
-    monkeypatch.setattr(workers, "START_METHOD", method)
+    monkeypatch.setattr(child, "START_METHOD", method)
     runs = [
         fit("tasks:Walk-v0", workers=count, wrappers=[lambda env: env]).run_dir for count in (1, 3)
     ]

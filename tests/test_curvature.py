@@ -6,7 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from trpo.curvature import conjugate_gradient, flat_gradient, hessian_vector_product
-from trpo.layers import Convolution, tanh
+from trpo.layers import Convolution, Linear, tanh
 from trpo.memory import GRU, LSTM
 
 
@@ -82,7 +82,7 @@ def test_a_zero_gradient_gives_zero():
 
 
 def derivatives(loss, parameters):
-    vector = torch.linspace(-1, 1, sum(p.numel() for p in parameters), dtype=torch.float64)
+    vector = torch.linspace(-1, 1, sum(p.numel() for p in parameters), dtype=loss.dtype)
     return (
         loss,
         flat_gradient(loss, parameters, keep_graph=True),
@@ -93,6 +93,22 @@ def derivatives(loss, parameters):
 def test_the_quick_tanh_is_torchs():
     x = torch.randn(3000, dtype=torch.float64, requires_grad=True)
     assert_close(*(derivatives(f(x).pow(3).sum(), [x]) for f in (tanh, torch.tanh)))
+
+
+def test_the_quick_linear_layer_is_torchs():
+    inputs, results = torch.randn(2048, 5), []
+    for layer, dtype in [(Linear, torch.float32), (nn.Linear, torch.float64)]:
+        torch.manual_seed(1)
+        sizes = [(5, 96), (96, 64), (64, 32)]
+        network = nn.Sequential(*(m for pair in sizes for m in (layer(*pair), nn.Tanh()))).to(dtype)
+        outputs, parameters = network(inputs.to(dtype)), list(network.parameters())
+        loss = (outputs - outputs.detach()).square().mean()
+        stationary = hessian_vector_product(
+            loss, parameters, [outputs] if layer is Linear else None
+        )
+        vector = torch.ones(sum(p.numel() for p in parameters), dtype=dtype)
+        results.append([*derivatives(outputs.pow(3).mean(), parameters), stationary(vector)])
+    assert_close(*results, check_dtype=False, atol=1e-5, rtol=1e-4)
 
 
 def test_the_quick_convolution_is_torchs():

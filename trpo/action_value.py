@@ -21,10 +21,11 @@ from trpo.errors import UsageError
 from trpo.estimators import Estimate
 from trpo.heads import BoxHead
 from trpo.networks import Custom, Network
-from trpo.objective import Resources, Surrogate
+from trpo.objective import Surrogate
 from trpo.observations import Features, take
 from trpo.policy import Policy
 from trpo.replay import Columns, Replay
+from trpo.resources import Resources
 
 # Q is flat beyond the bounds, where actions are clipped; this draws stray means back.
 BOUND_PENALTY = 0.1

@@ -12,10 +12,11 @@ from trpo.distributions import Joint
 from trpo.estimators import AdvantageEstimator
 from trpo.heads import BoxHead
 from trpo.networks import Custom, share_storage, trainable
-from trpo.objective import BatchObjective, Resources
+from trpo.objective import BatchObjective
 from trpo.policy import Policy
+from trpo.resources import Resources
 from trpo.rollout.segment import Segment
-from trpo.seeding import stream
+from trpo.seeding import derive_seed, stream
 from trpo.trust_region import Step, trust_region_step
 
 DRIFT_ROWS = 128
@@ -57,9 +58,9 @@ class Agent(nn.Module):
 
         features = policy.encoder.features(batch.observations)
         estimate = self.value.forward(batch, features, resources)
-        fitting = resources.threads.start(
-            partial(self.value.fit, batch, features, estimate, resources, generator("critic"))
-        )
+        seed = derive_seed(settings.seed, number, ranks.rank, "critic")
+        lesson = self.value.lesson(batch, features, estimate, seed)
+        fitting = resources.start_fit(self.value.critic, lesson)
         measures: dict[str, Tensor] = {}
         surrogate = estimate.surrogate
         if self.action_value:

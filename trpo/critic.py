@@ -1,18 +1,35 @@
 """A value function of its own weights, fitted by Adam to standardised targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
 from trpo.curvature import flat_gradient
+from trpo.modules import Module
 from trpo.networks import Network, share_storage, trainable
 from trpo.normalization import Moments, Normalizer
+from trpo.observations import Features, take
 
 
-class Critic(nn.Module):
+class Lesson(NamedTuple):
+    """Everything that one fit depends on, besides the critic."""
+
+    features: Features
+    extra: Tensor | None
+    targets: Tensor
+    """Standardised."""
+    rows: Tensor
+    epochs: int
+    minibatches: int
+    seed: int
+
+
+class Critic(Module):
     """V(s), V(s, memory) or Q(s, a), according to the `extra` input that its network takes."""
 
     first_moment: Tensor
@@ -71,6 +88,19 @@ class Critic(nn.Module):
         )
         return loss.detach()
 
+    def fit(self, lesson: Lesson, is_abandoned: Callable[[], bool] = bool) -> Tensor:
+        """Regress on shuffled minibatches, and give the mean loss."""
+        features, extra, targets, rows, epochs, minibatches, seed = lesson
+        generator, losses = np.random.default_rng(seed), [targets.new_zeros(())]
+        for _ in range(epochs if len(rows) else 0):
+            order = torch.from_numpy(generator.permutation(len(rows))).to(rows.device)
+            for some in take(rows, order).tensor_split(min(len(rows), minibatches)):
+                if is_abandoned():
+                    return losses[0]
+                some_extra = None if extra is None else take(extra, some)
+                losses.append(self.regress(features.select(some), some_extra, take(targets, some)))
+        return torch.stack(losses).sum() / max(1, len(losses) - 1)
+
     def fitted_tensors(self) -> list[Tensor]:
-        """What fitting changes, and ranks therefore average."""
-        return [self.flat, self.first_moment, self.second_moment]
+        """What fitting changes."""
+        return [self.flat, self.first_moment, self.second_moment, self.steps]

@@ -80,7 +80,7 @@ class Bernoulli(Categorical):
 
 
 class Gaussian:
-    """A diagonal Gaussian over the last axis of `mean`."""
+    """A diagonal Gaussian over the last axis of `mean`. All rows share the vector `log_std`."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean = mean
@@ -109,8 +109,8 @@ class Gaussian:
         return type(self)(self.mean.detach(), self.log_std.detach().clone())
 
     def _distance(self, point: Tensor) -> Tensor:
-        standardized = (point - self.mean) * (-self.log_std).exp()
-        return (standardized * standardized).sum(-1)
+        offset = self.mean - point
+        return (offset * offset) @ (-2 * self.log_std).exp()
 
     def _log_normalizer(self) -> Tensor:
         return (self.log_std + 0.5 * math.log(2 * math.pi)).sum(-1)

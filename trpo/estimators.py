@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from trpo.advantages import generalized_advantages
 from trpo.batch import Batch, even_slices
-from trpo.critic import Critic
+from trpo.critic import Critic, Lesson
 from trpo.networks import Custom, Network
 from trpo.normalization import Moments
-from trpo.objective import Resources, Surrogate
+from trpo.objective import Surrogate
 from trpo.observations import Features, take
 from trpo.policy import Policy
+from trpo.resources import Resources
 
 
 class Estimate(NamedTuple):
@@ -84,28 +84,13 @@ class AdvantageEstimator(nn.Module):
             advantage_moments,
         )
 
-    def fit(
-        self,
-        batch: Batch,
-        features: Features,
-        estimate: Estimate,
-        resources: Resources,
-        generator: np.random.Generator,
-    ) -> Tensor:
-        """Regress V on the returns, and give the mean loss. Each rank fits its own rows."""
-        settings, count = self.settings.critic, len(batch.valid_rows)
+    def lesson(self, batch: Batch, features: Features, estimate: Estimate, seed: int) -> Lesson:
+        """Rescale V for these returns, and say how to fit it. Each rank fits its own rows."""
+        settings = self.settings.critic
         self.critic.rescale(estimate.return_moments)
         targets = self.critic.targets(estimate.returns)
         # Counted from the settings, so that every rank takes the same number of steps.
         minibatches = -(-self.settings.batch_size // settings.minibatch_size)
-        losses = [targets.new_zeros(())]
-        for _ in range(settings.epochs if count else 0):
-            order = torch.from_numpy(generator.permutation(count)).to(targets.device)
-            for rows in take(batch.valid_rows, order).tensor_split(min(count, minibatches)):
-                if resources.threads.closing.is_set():
-                    return losses[0]
-                states = None if batch.states is None else take(batch.states, rows)
-                losses.append(
-                    self.critic.regress(features.select(rows), states, take(targets, rows))
-                )
-        return torch.stack(losses).sum() / max(1, len(losses) - 1)
+        return Lesson(
+            features, batch.states, targets, batch.valid_rows, settings.epochs, minibatches, seed
+        )

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from trpo.distributions import Bernoulli, Categorical, Distribution, Gaussian
+from trpo.modules import Module
 from trpo.settings import PolicySettings
 from trpo.spaces import Array, Leaf, Space, choices, leaves
 
@@ -17,7 +18,7 @@ WIDEST_REAL_RANGE = 1e30
 WIDEST_INTEGER_RANGE = 2**31 - 2
 
 
-class Head(nn.Module):
+class Head(Module):
     """One leaf of the action space."""
 
     output_size: int

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from trpo.layers import tanh
+from trpo.layers import Linear, tanh
+from trpo.modules import Module
 
 
-class Memory(nn.Module):
+class Memory(Module):
     gates: int
     state_parts: int
 
@@ -14,7 +15,7 @@ class Memory(nn.Module):
         super().__init__()
         self.size = size
         self.state_size = self.state_parts * size
-        self.from_input = nn.Linear(input_size, self.gates * size)
+        self.from_input = Linear(input_size, self.gates * size)
         self.from_state = nn.Linear(size, self.gates * size, bias=False)
         for layer in (self.from_input, self.from_state):
             for block in layer.weight.detach().split(size):

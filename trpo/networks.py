@@ -3,16 +3,16 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from trpo.errors import UsageError
-from trpo.layers import ACTIVATIONS, Convolution
+from trpo.layers import ACTIVATIONS, Convolution, Linear
 from trpo.memory import Memory
+from trpo.modules import Module
 from trpo.observations import Encoder
 
 # The user's own network: a module, or a function from the observation space to one.
@@ -40,7 +40,7 @@ def convolutions(channels: int, height: int, width: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Flatten())
 
 
-class ImageExtractor(nn.Module):
+class ImageExtractor(Module):
     """Each image through convolutions of its own, set beside the vector."""
 
     def __init__(self, encoder: Encoder) -> None:
@@ -74,7 +74,7 @@ def _extractor(encoder: Encoder, custom: Custom | None) -> tuple[nn.Module | Non
     return module, size
 
 
-class Network(nn.Module):
+class Network(Module):
     """Its output layer starts at zero, so at first the output does not depend on the input."""
 
     def __init__(
@@ -92,17 +92,14 @@ class Network(nn.Module):
         super().__init__()
         self.extractor, size = _extractor(encoder, custom)
         sizes = [size + extra_size, *hidden_sizes]
-        self.hidden = nn.ModuleList(_initialized(nn.Linear(*pair)) for pair in pairwise(sizes))
+        self.hidden = nn.ModuleList(_initialized(Linear(*pair)) for pair in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden_sizes if layer_norm)
         self.activation = ACTIVATIONS[activation]
         self.memory = memory(sizes[-1]) if memory else None
-        self.output = nn.Linear(self.memory.size if self.memory else sizes[-1], output_size)
+        self.output = Linear(self.memory.size if self.memory else sizes[-1], output_size)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
-        # Looking parameters up through the modules' attributes would cost as much as acting does.
-        norms: list[Any] = list(self.norms) or [None] * len(self.hidden)
-        tables: list[Any] = [layer._parameters for layer in (*self.hidden, self.output)]
-        self._hidden, self._output = list(zip(tables, norms, strict=False)), tables[-1]
+        self._layers = list(zip_longest(self.hidden, self.norms))
 
     def forward(
         self,
@@ -115,12 +112,12 @@ class Network(nn.Module):
         hidden = inputs[0] if self.extractor is None else self.extractor(*inputs)
         if extra is not None:
             hidden = torch.cat((hidden, extra), 1)
-        for layer, norm in self._hidden:
-            hidden = functional.linear(hidden, layer["weight"], layer["bias"])
+        for layer, norm in self._layers:
+            hidden = layer.forward(hidden)
             hidden = self.activation(hidden if norm is None else norm.forward(hidden))
         if self.memory is not None:
             hidden, state = self.memory(hidden, state, keep)
-        return functional.linear(hidden, self._output["weight"], self._output["bias"]), state
+        return self.output.forward(hidden), state
 
 
 def trainable(module: nn.Module) -> list[Tensor]:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from trpo.modules import Module
 
 CLIP = 10.0
 # A spread this small beside the mean is rounding, not variation.
@@ -50,7 +52,7 @@ class Moments(NamedTuple):
         return std.reciprocal().where(std > RELATIVE_RESOLUTION * self.mean.abs(), 0)
 
 
-class Normalizer(nn.Module):
+class Normalizer(Module):
     """Standardises by statistics that change only in `update`."""
 
     samples: Tensor

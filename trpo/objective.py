@@ -4,7 +4,6 @@ Each is a weighted sum over rows, so it adds up over chunks, threads and ranks.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple, TypeVar
 
@@ -18,22 +17,11 @@ from trpo.distributions import Joint
 from trpo.networks import trainable
 from trpo.observations import Features, take
 from trpo.policy import Policy
-from trpo.ranks import Ranks
-from trpo.threads import Threads
+from trpo.resources import Resources
 
 Item = TypeVar("Item")
 # From the policy at some rows, and its likelihood ratios there, to each row's surrogate.
 Surrogate = Callable[[Joint, Tensor, Tensor | slice], Tensor]
-
-
-@dataclass(frozen=True)
-class Resources:
-    threads: Threads
-    ranks: Ranks
-    chunk_rows: int
-    """The most rows that go through a network at once."""
-    kept_rows: int
-    """The most rows whose graphs are kept between Hessian-vector products."""
 
 
 class _Old(NamedTuple):
@@ -41,6 +29,7 @@ class _Old(NamedTuple):
     distribution: Joint
     log_probs: Tensor
     gains: Tensor
+    graph: tuple[Tensor, Joint] | None
 
 
 class BatchObjective:
@@ -61,8 +50,12 @@ class BatchObjective:
         self.resources, self.generator = resources, generator
         self.parameters = trainable(policy)
         self.old: list[_Old] = []
+        chunks = batch.chunks(resources.chunk_rows)
+        self.fraction = policy.settings.trust_region.curvature_fraction
+        # The gradient's forward pass serves the curvature too, when both cover the same rows.
+        self.shares_graphs = self.fraction == 1 and batch.size <= resources.kept_rows
         total: Tensor | None = None
-        for old, part in resources.threads.map(self._start, batch.chunks(resources.chunk_rows)):
+        for old, part in resources.threads.map(self._start, chunks):
             self.old.append(old)
             total = part if total is None else total.add_(part)
         assert total is not None
@@ -71,36 +64,41 @@ class BatchObjective:
 
     def _start(self, chunk: Chunk) -> tuple[_Old, Tensor]:
         """A chunk's record of the old policy, and its share of the gradient and the entropy."""
-        _, distribution = self._forward(chunk)
+        _, distribution = graph = self._forward(chunk)
         old = distribution.detach()
         log_probs = self._log_probs(distribution, chunk)
         gains = self._gains(distribution, log_probs - log_probs.detach(), chunk)
         weights = take(self.weights, chunk.rows)
-        gradient = flat_gradient(gains.dot(weights), self.parameters)
+        gradient = flat_gradient(gains.dot(weights), self.parameters, keep_graph=self.shares_graphs)
         totals = torch.cat((gradient, old.entropy().dot(weights)[None]))
-        return _Old(chunk, old, log_probs.detach(), gains.detach()), totals
+        kept = graph if self.shares_graphs else None
+        return _Old(chunk, old, log_probs.detach(), gains.detach(), kept), totals
 
     def gradient(self) -> Tensor:
         return self._gradient
 
     def curvature(self) -> Product:
         """Products with the KL's Hessian over `curvature_fraction` of the batch."""
-        chunks, weights = [old.chunk for old in self.old], self.weights
-        if (fraction := self.policy.settings.trust_region.curvature_fraction) < 1:
-            chunks = self.batch.sampled_chunks(self.resources.chunk_rows, fraction, self.generator)
+        resources, weights = self.resources, self.weights
+        parts = [(old.chunk, old.graph) for old in self.old]
+        if self.fraction < 1:
+            chunks = self.batch.sampled_chunks(resources.chunk_rows, self.fraction, self.generator)
             picked = torch.stack([take(weights, chunk.rows).sum() for chunk in chunks]).sum()
             weights = weights * (weights.sum() / picked).nan_to_num(0, 0)
+            parts = [(chunk, None) for chunk in chunks]
 
-        def build(chunk: Chunk) -> Product:
-            outputs, distribution = self._forward(chunk)
+        def build(part: tuple[Chunk, tuple[Tensor, Joint] | None]) -> Product:
+            chunk, graph = part
+            outputs, distribution = graph or self._forward(chunk)
             kl = distribution.detach().kl(distribution).dot(take(weights, chunk.rows))
             # The KL is least at the old policy, so it is stationary in the distribution's inputs.
             inputs = [outputs, *trainable(self.policy.registered)]
             return hessian_vector_product(kl, self.parameters, stationary_in=inputs)
 
-        kept = max(1, self.resources.kept_rows // self.resources.chunk_rows)
-        products = list(self.resources.threads.map(build, chunks[:kept]))
-        products += [partial(lambda chunk, v: build(chunk)(v), chunk) for chunk in chunks[kept:]]
+        # Graphs that would not fit in memory are built again for each product.
+        kept = max(1, resources.kept_rows // resources.chunk_rows)
+        products = list(resources.threads.map(build, parts[:kept]))
+        products += [partial(lambda part, vector: build(part)(vector), one) for one in parts[kept:]]
         return lambda vector: self._sum(lambda product: product(vector), products)
 
     def measure(self) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from trpo.modules import Module
 from trpo.normalization import CLIP, Moments, Normalizer
 from trpo.spaces import Array, Leaf, Space, choices, leaves
 
@@ -17,7 +18,7 @@ SMALLEST_IMAGE_SIDE = 5
 FRAMES_PER_REFRESH = 64
 
 
-class Part(nn.Module):
+class Part(Module):
     """One leaf of the observation: how it is stored, checked and turned into floats."""
 
     dtype: np.dtype[Any]
@@ -178,7 +179,7 @@ def take(values: Tensor, rows: Tensor | slice) -> Tensor:
     return values[rows] if isinstance(rows, slice) else values.index_select(0, rows)
 
 
-class Encoder(nn.Module):
+class Encoder(Module):
     """Gives a network one vector of everything that is not an image, then each image.
 
     It has no parameters, so the policy and the critics share it.

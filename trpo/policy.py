@@ -14,13 +14,14 @@ from trpo.distributions import Distribution, Joint
 from trpo.heads import make_heads
 from trpo.masks import MaskReader
 from trpo.memory import MEMORIES
+from trpo.modules import Module
 from trpo.networks import Custom, Network
 from trpo.observations import Encoder
 from trpo.settings import Settings
 from trpo.spaces import Array, Space, assemble
 
 
-class Policy(nn.Module):
+class Policy(Module):
     run_dir: Path | None = None
     """The run that this policy came from."""
 

@@ -13,7 +13,8 @@ from trpo.rollout.pools import End, Pool
 class Actor:
     def __init__(self, policy: Policy, pool: Pool) -> None:
         self.policy, self.pool = policy, pool
-        self.policy_weight = policy.network.output.weight
+        self.device = policy.network.output.weight.device
+        self.act = policy.forward if self.device.type == "cpu" else self._act_on_device
         # Views of the pool's own arrays, which it overwrites in place.
         self.observations = [torch.from_numpy(values) for values in pool.observations]
         self.masks = None if pool.masks is None else torch.from_numpy(pool.masks)
@@ -21,17 +22,14 @@ class Actor:
 
     def step(self, noise: Sequence[Tensor] | None) -> tuple[list[Tensor], list[End]]:
         """Act once in every environment. Call it in inference mode."""
-        samples, actions, state = self._act(self.observations, self.masks, self.state, noise)
+        samples, actions, state = self.act(self.observations, self.masks, self.state, noise)
         if state is not None:
             self.state = state
         # An environment may write to its action, which may be the sample itself.
         return samples, self.pool.step([action.numpy().copy() for action in actions])
 
-    def _act(self, *inputs: Any) -> Any:
-        weight = self.policy_weight
-        if weight.is_cpu:
-            return self.policy.forward(*inputs)
-        return _moved(self.policy.forward(*_moved(inputs, weight.device)), torch.device("cpu"))
+    def _act_on_device(self, *inputs: Any) -> Any:
+        return _moved(self.policy.forward(*_moved(inputs, self.device)), torch.device("cpu"))
 
 
 def _moved(values: Any, device: torch.device) -> Any:

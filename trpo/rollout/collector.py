@@ -74,9 +74,8 @@ class Collector:
             return True
         if not isinstance(pool, SinglePool) or not (logged := episodes.samples_so_far(environment)):
             return False
-        device = self.policy.network.output.weight.device
         actions = [
-            head.to_environment(torch.tensor(samples, device=device)).cpu().numpy()
+            head.to_environment(torch.tensor(samples, device=self.actor.device)).cpu().numpy()
             for head, samples in zip(self.policy.heads, logged, strict=True)
         ]
         if pool.replay(member, actions) and all(

@@ -17,10 +17,10 @@ from trpo.rollout.workers import share_out
 FEWEST_STEPS_PER_WORKER = 128
 # Parameters times rows. Below this, launching a GPU's kernels takes longer than the CPU's sums.
 SMALLEST_JOB_FOR_GPU = 2e8
-CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**31}
+CHUNK_BYTES = {"cpu": 3 * 2**20, "cuda": 2**31}
 FEWEST_CHUNK_ROWS = 128
 # A sequence's steps run one after another, so narrow chunks would be all overhead.
-MEMORY_CHUNK_FACTOR = 8
+MEMORY_CHUNK_FACTOR = 4
 # A Hessian-vector product's graph, as a multiple of a forward pass's.
 GRAPH_FACTOR = 3
 

@@ -11,9 +11,9 @@ import torch
 
 from trpo.agent import Agent
 from trpo.errors import RunError
-from trpo.objective import Resources
 from trpo.policy import Policy
 from trpo.ranks import Ranks
+from trpo.resources import Resources
 from trpo.rollout.collector import Source
 from trpo.rollout.episodes import Episodes, Outcome
 from trpo.rollout.workers import Workers
@@ -50,12 +50,15 @@ class Learner:
         self._copy_to_cpu()
         threads = max(1, layout.threads // len(layout.shares))
         source = Source(plan.recipe, plan.interface, backend, threads)
-        workers = Workers(self.acting, source, layout.shares, episodes, progress.updates)
+        # Images would take longer to send than a second thread loses to the interpreter's lock.
+        is_portable = is_on_cpu and layout.threads > 1 and not self.policy.encoder.images
+        critic = self.agent.value.critic if is_portable else None
+        workers = Workers(self.acting, source, layout.shares, episodes, progress.updates, critic)
         self.workers = stack.enter_context(closing(workers))
         self.lost_episodes = np.concatenate(ranks.gather(workers.lost))
         # A GPU works through its queue alone, and gains nothing from a second thread feeding it.
         helpers = stack.enter_context(closing(Threads(layout.threads if is_on_cpu else 1)))
-        self.resources = Resources(helpers, ranks, layout.chunk_rows, layout.kept_rows)
+        self.resources = Resources(helpers, ranks, layout.chunk_rows, layout.kept_rows, workers)
 
         description = f"device {layout.device}, backend {backend}, workers {len(layout.shares)}"
         description += f" in each of {ranks.count} ranks" * (ranks.count > 1)

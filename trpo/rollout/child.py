@@ -1,0 +1,121 @@
+"""A process that holds one object and runs its methods on request."""
+
+import io
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any
+
+import cloudpickle
+import torch
+
+from trpo.errors import RunError, UsageError, describe_error
+
+# Forking is instant and keeps whatever the user's program registered, but is safe only on Linux.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+CLOSING_SECONDS = 2.0
+
+
+class Child:
+    """It ends with its parent, and whatever goes wrong in it is raised by `receive`."""
+
+    def __init__(self, name: str, make: Callable[[], Any]) -> None:
+        context: Any = multiprocessing.get_context(START_METHOD)
+        self.name, self.is_busy = name, False
+        self.connection, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far_end, _Portable(make)))
+        self.process.start()
+        far_end.close()
+
+    def send(self, method: Callable[..., Any], *arguments: Any) -> None:
+        self.is_busy = True
+        # If the child has failed, `receive` finds out why.
+        with suppress(OSError):
+            _send(self.connection, (method, arguments))
+
+    def receive(self) -> Any:
+        try:
+            reply = self.connection.recv()
+        except (EOFError, OSError):
+            self.process.join(CLOSING_SECONDS)
+            code = self.process.exitcode or 0
+            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited ({code})"
+            raise RunError(f"{self.name} {how}") from None
+        self.is_busy = False
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def ask_to_close(self) -> None:
+        if self.is_busy:
+            self.process.kill()
+        else:
+            with suppress(OSError):
+                _send(self.connection, None)
+
+    def close(self, seconds: float) -> None:
+        self.process.join(seconds)
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+
+
+class _Pickler(pickle.Pickler):
+    """Sends tensors by value. torch would put them in shared memory, which containers lack."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            return _tensor, (value.numpy(),)
+        return NotImplemented
+
+
+def _tensor(array: Any) -> torch.Tensor:
+    return torch.from_numpy(array)
+
+
+def _send(connection: Any, message: Any) -> None:
+    content = io.BytesIO()
+    _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(message)
+    connection.send_bytes(content.getbuffer())
+
+
+class _Portable:
+    """A function that reaches a spawned process even if it holds lambdas."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self.function = function
+
+    def __call__(self) -> Any:
+        return self.function()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+
+
+def _serve(connection: Any, make: Callable[[], Any]) -> None:
+    # The main process decides when to stop, after it has saved the run.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    torch.set_num_threads(1)
+    try:
+        with closing(make()) as held:
+            while request := connection.recv():
+                method, arguments = request
+                _send(connection, method(held, *arguments))
+    except Exception as error:
+        is_explained = isinstance(error, RunError | UsageError)
+        with suppress(OSError):
+            _send(connection, error if is_explained else RunError(describe_error(error)))
+
+
+def _exit_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent
+    parent.join()
+    os._exit(1)
