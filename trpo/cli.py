@@ -1,7 +1,9 @@
 """What the commands share: start-up, `key=value` arguments, errors and exit statuses."""
 
 import dataclasses
+import functools
 import gc
+import importlib
 import os
 import shlex
 import signal
@@ -42,9 +44,14 @@ def run_command(
             again = ["python", "-m", f"trpo.{name}", *arguments, "trust_code=true"]
             print(f"  {shlex.join(again)}", file=sys.stderr)
         status = 2 if isinstance(error, UsageError) else 1
-    # Spares the last sweep, a fifth of a second.
-    gc.freeze()
     sys.exit(status)
+
+
+@functools.cache
+def import_torch() -> None:
+    """Import torch and exempt it from garbage collection, which saves a fifth of a second."""
+    importlib.import_module("torch")
+    gc.freeze()
 
 
 def split_argument(argument: str) -> tuple[str, str]:

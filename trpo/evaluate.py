@@ -21,7 +21,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from trpo.cli import read_options, run_command
+from trpo.cli import import_torch, read_options, run_command
 from trpo.errors import UsageError
 from trpo.settings import Count, Natural, Validated
 
@@ -46,6 +46,7 @@ class Options(Validated):
 def command(arguments: list[str]) -> None:
     options = read_options(Options, arguments, paths=("run", "video"))
 
+    import_torch()
     from trpo.machine import exact_arithmetic
     from trpo.run import video
     from trpo.run.checkpoint import Checkpoint

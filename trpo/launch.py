@@ -19,7 +19,7 @@ from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from trpo import config
-from trpo.cli import split_argument, unquoted
+from trpo.cli import import_torch, split_argument, unquoted
 from trpo.config import Layer
 from trpo.errors import RunError, UsageError
 from trpo.run.files import new_folder_name
@@ -114,6 +114,7 @@ def job(composed: DictConfig) -> float | None:
     if int(os.environ.get("SLURM_RESTART_COUNT", 0)) and given.get("run_dir"):
         given["resume"] = given.get("resume") or "auto"
 
+    import_torch()
     from trpo.run.code import Code
     from trpo.run.training import train
 
