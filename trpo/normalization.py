@@ -53,15 +53,16 @@ class Moments(NamedTuple):
 
 
 class Normalizer(Module):
-    """Standardises by statistics that change only in `update`."""
+    """Standardises by statistics that change only in `update`. `shared_axes` have one scale."""
 
     samples: Tensor
     mean: Tensor
     variance: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], shared_axes: tuple[int, ...] = ()) -> None:
         super().__init__()
+        self.shared_axes = shared_axes
         self.register_buffer("samples", torch.zeros((), dtype=torch.float64))
         for name in ("mean", "variance", "scale"):
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
@@ -71,6 +72,8 @@ class Normalizer(Module):
         self.samples.fill_(total.samples)
         self.mean.copy_(total.mean)
         self.variance.copy_(total.variance)
+        if self.shared_axes:
+            total = total._replace(variance=total.variance.mean(self.shared_axes, keepdim=True))
         self.scale.copy_(total.inverse_std())
 
     def forward(self, values: Tensor) -> Tensor:

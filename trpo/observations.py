@@ -14,8 +14,8 @@ from trpo.normalization import CLIP, Moments, Normalizer
 from trpo.spaces import Array, Leaf, Space, choices, leaves
 
 SMALLEST_IMAGE_SIDE = 5
-# Per-channel statistics settle long before every frame has been read.
-FRAMES_PER_REFRESH = 64
+# A few hundred Atari frames. The statistics settle long before every frame has been read.
+PIXELS_PER_REFRESH = 2**23
 
 
 class Part(Module):
@@ -106,7 +106,11 @@ class OneHot(Part):
 
 
 class Image(Part):
-    """A picture or a stack of them, as [channel, height, width], standardised per channel."""
+    """A picture or a stack of them, as [channel, height, width].
+
+    Each pixel loses its own mean, since a still background would dominate the curvature. A channel's
+    pixels share one scale, so that a thing looks the same wherever it is.
+    """
 
     def __init__(self, leaf: Leaf, normalize: bool, axes: tuple[int, int]) -> None:
         super().__init__(leaf)
@@ -116,21 +120,20 @@ class Image(Part):
         self.order += (1 + axes[0], 1 + axes[1])
         height, width = self.shape[axes[0]], self.shape[axes[1]]
         self.output_shape = (math.prod(self.shape) // (height * width), height, width)
-        self.normalizer = Normalizer(self.output_shape[:1]) if normalize else None
+        self.normalizer = Normalizer(self.output_shape, shared_axes=(1, 2)) if normalize else None
 
     def _channels_first(self, values: Tensor) -> Tensor:
         return values.permute(self.order).reshape(-1, *self.output_shape)
 
     def samples(self, values: Tensor) -> Tensor:
-        frames = self._channels_first(values[:: 1 + len(values) // FRAMES_PER_REFRESH])
-        return frames.movedim(1, -1).flatten(0, 2)
+        # An odd stride, so that the sample does not fall on a few environments.
+        return self._channels_first(values[:: values.numel() // PIXELS_PER_REFRESH | 1])
 
     def forward(self, values: Tensor) -> Tensor:
         images = self._channels_first(values).to(torch.float32, copy=True)
         if self.normalizer is None:
             return images.div_(self.brightest)
-        mean, scale = self.normalizer.mean.float(), self.normalizer.scale.float()
-        return images.sub_(mean.view(-1, 1, 1)).mul_(scale.view(-1, 1, 1))
+        return images.sub_(self.normalizer.mean.float()).mul_(self.normalizer.scale.float())
 
 
 def image_axes(space: Space) -> tuple[int, int] | None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from trpo.policy import Policy
 from trpo.rollout.pools import End, Pool
+from trpo.spaces import Array
 
 
 class Actor:
@@ -15,10 +16,19 @@ class Actor:
         self.policy, self.pool = policy, pool
         self.device = policy.network.output.weight.device
         self.act = policy.forward if self.device.type == "cpu" else self._act_on_device
+        pool.observations = [self.rows(1, values)[0] for values in pool.observations]
         # Views of the pool's own arrays, which it overwrites in place.
         self.observations = [torch.from_numpy(values) for values in pool.observations]
         self.masks = None if pool.masks is None else torch.from_numpy(pool.masks)
         self.state = torch.zeros(pool.size, policy.state_size)
+
+    def rows(self, count: int, like: Array) -> Array:
+        """Room for `count` arrays, of which the first is `like`. A GPU reads pinned memory faster."""
+        first = torch.from_numpy(like)
+        pinned = self.device.type == "cuda"
+        array = torch.empty(count, *like.shape, dtype=first.dtype, pin_memory=pinned).numpy()
+        array[0] = like
+        return array
 
     def step(self, noise: Sequence[Tensor] | None) -> tuple[list[Tensor], list[End]]:
         """Act once in every environment. Call it in inference mode."""

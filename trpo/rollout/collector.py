@@ -15,7 +15,6 @@ from trpo.rollout.episodes import Episodes
 from trpo.rollout.pools import Fault, Pool, SinglePool, VectorPool
 from trpo.rollout.segment import Segment
 from trpo.seeding import derive_seed, seed_global_generators, stream
-from trpo.spaces import Array
 
 WATCH_SECONDS = 0.5
 
@@ -96,10 +95,10 @@ class Collector:
         pool, actor, length = self.pool, self.actor, self.settings.segment_length
         seed_global_generators(self.settings.seed, "collect", update, self.environments.start)
         has_memory = self.policy.state_size > 0
-        observations = [_rows(length + 1, values) for values in pool.observations]
-        states = _rows(length + 1, actor.state.numpy())
-        masks = None if pool.masks is None else _rows(length, pool.masks)
-        rewards = _rows(length, pool.rewards)
+        observations = [actor.rows(length + 1, values) for values in pool.observations]
+        states = actor.rows(length + 1, actor.state.numpy())
+        masks = None if pool.masks is None else actor.rows(length, pool.masks)
+        rewards = actor.rows(length, pool.rewards)
         terminated, truncated, skipped = np.zeros((3, length, pool.size), bool)
         samples, finals = [], {}
         watched = time.monotonic()
@@ -173,7 +172,3 @@ class Collector:
     def _explain(self, fault: Fault, when: str) -> RunError:
         which = "" if fault.member is None else f" (environment {self.environments[fault.member]})"
         return RunError(f"{self.source.recipe.name}{which} failed {when}: {fault}")
-
-
-def _rows(count: int, like: Array) -> Array:
-    return np.empty((count, *like.shape), like.dtype)
