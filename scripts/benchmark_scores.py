@@ -121,7 +121,9 @@ def print_table(jobs: list[Job]) -> None:
     header = ["Task", "Trainer", "Steps", "Return", "By seed", "Seconds"]
     rows = [[*header, "Seconds to 95% of sb3-contrib's training return"], ["---"] * 7]
     for (env, _), members in groups.items():
-        peers = [summary for job in groups.get((env, "sb3-contrib"), []) if (summary := job.summary())]
+        peers = [
+            summary for job in groups.get((env, "sb3-contrib"), []) if (summary := job.summary())
+        ]
         rows.append(table_row(members, peers))
     for row in rows:
         print(f"| {' | '.join(row)} |")

@@ -151,7 +151,7 @@ class Walk(gymnasium.Env):
 
 
 class Faulty(Walk):
-    """Misbehaves at its own step `at`; with `in_worker`, only outside the process that was first."""
+    """Misbehaves at its own step `at`; with `in_worker`, only outside the first process."""
 
     first_process = os.getpid()
 

@@ -130,9 +130,10 @@ def test_a_mistake_gets_one_short_message(arguments, message):
     assert not list(Path().iterdir())
 
 
-def test_a_missing_extra_is_named():
-    Path("mujoco.py").write_text("raise ImportError")
-    assert 'pip install ".[mujoco]"' in command("train", "env=Hopper-v5", status=2).stderr
+@pytest.mark.parametrize(("module", "env"), [("mujoco", "Hopper-v5"), ("Box2D", "LunarLander-v3")])
+def test_a_missing_extra_is_named(module, env):
+    Path(f"{module}.py").write_text("raise ImportError")
+    assert f'pip install ".[{module.lower()}]"' in command("train", f"env={env}", status=2).stderr
 
 
 def test_a_failure_has_status_1():

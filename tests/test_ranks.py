@@ -89,6 +89,19 @@ runpy.run_module("trpo.train", run_name="__main__")
 """
 
 
+def test_a_long_final_evaluation_is_not_mistaken_for_a_death():
+    Path("impatient.py").write_text(IMPATIENT)
+    slow = [
+        "env=tasks:Faulty-v0",
+        "env_kwargs={fault:none,pause:0.15}",
+        "num_envs=2",
+        "batch_size=2",
+    ]
+    for process in start_ranks("impatient", *WALK, *slow, "total_steps=2", "run_dir=run"):
+        finish(process)
+    assert len(scalars("run", "eval/return")) == 1
+
+
 def test_a_silent_rank_is_given_up_on():
     Path("impatient.py").write_text(IMPATIENT)
     first, second = start_ranks("impatient", *WALK, "checkpoint.every=256", "run_dir=run")

@@ -102,6 +102,7 @@ def test_a_run_imports_nothing_unless_it_is_named_again(key, value, typed, fit, 
     assert "python -m trpo.evaluate run=run trust_code=true" in refusal
     with pytest.raises(trpo.UsageError, match="trust_code=true"):
         trpo.fit(resume="run")
+    command("evaluate", "run=run", f"{key}=", status=2)
     if key == "network":
         with pytest.raises(trpo.UsageError, match="trust_code=true"):
             trpo.load("run")

@@ -28,8 +28,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:
         return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise UsageError(f"{error.name} is missing; {install_hint(extra)}") from None
+    except ImportError as error:
+        raise UsageError(f"can't import {module} ({error}); {install_hint(extra)}") from None
 
 
 def describe_error(error: BaseException) -> str:

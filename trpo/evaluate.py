@@ -62,7 +62,7 @@ def command(arguments: list[str]) -> None:
     require_trust(stored, vars(options))
     settings = replace(
         stored,
-        env=options.env or stored.env,
+        env=stored.env if options.env is None else options.env,
         env_kwargs=stored.env_kwargs | (options.env_kwargs or {}),
         wrappers=stored.wrappers if options.wrappers is None else options.wrappers,
     )

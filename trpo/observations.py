@@ -108,8 +108,8 @@ class OneHot(Part):
 class Image(Part):
     """A picture or a stack of them, as [channel, height, width].
 
-    Each pixel loses its own mean, since a still background would dominate the curvature. A channel's
-    pixels share one scale, so that a thing looks the same wherever it is.
+    Each pixel loses its own mean, since a still background would dominate the curvature. A
+    channel's pixels share one scale, so that a thing looks the same wherever it is.
     """
 
     def __init__(self, leaf: Leaf, normalize: bool, axes: tuple[int, int]) -> None:

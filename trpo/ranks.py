@@ -4,7 +4,6 @@ import itertools
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -133,7 +132,8 @@ class _Heartbeat:
 
     def __init__(self, store: Any, rank: int, count: int) -> None:
         self.store, self.rank, self.watched = store, rank, (rank + 1) % count
-        self.heard = time.monotonic()
+        # Counted in ticks, not by the clock, so that suspending the whole job does no harm.
+        self.silent_ticks = 0
         self.stopped = threading.Event()
         # Two threads, because a call to the store can itself hang.
         for loop in (self._beat, self._listen):
@@ -145,10 +145,11 @@ class _Heartbeat:
             while not self.stopped.wait(HEARTBEAT_SECONDS):
                 self.store.add(f"beats/{self.rank}", 1)
                 if (latest := self.store.add(f"beats/{self.watched}", 0)) != beats:
-                    beats, self.heard = latest, time.monotonic()
+                    beats, self.silent_ticks = latest, 0
 
     def _listen(self) -> None:
         while not self.stopped.wait(HEARTBEAT_SECONDS):
-            if time.monotonic() > self.heard + SILENCE_SECONDS:
+            self.silent_ticks += 1
+            if self.silent_ticks * HEARTBEAT_SECONDS > SILENCE_SECONDS:
                 print(f"error: lost contact with rank {self.watched}", file=sys.stderr, flush=True)
                 os._exit(1)

@@ -23,7 +23,7 @@ class Actor:
         self.state = torch.zeros(pool.size, policy.state_size)
 
     def rows(self, count: int, like: Array) -> Array:
-        """Room for `count` arrays, of which the first is `like`. A GPU reads pinned memory faster."""
+        """Room for `count` arrays, the first being `like`. A GPU reads pinned memory faster."""
         first = torch.from_numpy(like)
         pinned = self.device.type == "cuda"
         array = torch.empty(count, *like.shape, dtype=first.dtype, pin_memory=pinned).numpy()

@@ -127,7 +127,11 @@ class Recipe:
     def _make_registered(self, **overrides: Any) -> Env:
         # The pools check every step, and say more than Gymnasium's checker does.
         arguments = {"disable_env_checker": True} | self.kwargs | overrides
-        return gymnasium.make(find_spec(self.name), **arguments)
+        spec = find_spec(self.name)
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+            # MuJoCo would repeat each warning for every copy, and log it to the current folder.
+            import_extra("mujoco", "mujoco").set_mju_user_warning(warnings.warn)
+        return gymnasium.make(spec, **arguments)
 
     def _atari_frame_skip(self) -> int:
         return self.kwargs.get("frameskip", ATARI_FRAME_SKIP)
@@ -174,10 +178,9 @@ class Recipe:
 
     def _explain(self, error: Exception) -> str:
         entry_point = str(spec.entry_point) if (spec := self.spec) else ""
-        if isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError):
-            for extra in ("mujoco", "box2d"):
-                if entry_point.startswith(f"gymnasium.envs.{extra}"):
-                    return install_hint(extra)
+        is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
+        if is_missing and entry_point.startswith("gymnasium.envs.box2d"):
+            return install_hint("box2d")
         cause = f"{type(error).__name__}: {error}"
         return f"{cause}; check env_kwargs and wrappers" if self.kwargs or self.wrappers else cause
 

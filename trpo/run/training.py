@@ -67,7 +67,7 @@ def train(
         if not ranks.is_first:
             while not ranks.any(False):
                 learner.snapshot, _, _ = learner.advance()
-            return learner.policy, None
+            return learner.policy, ranks.on_first(lambda: None)
 
         recorder = Recorder(plan, learner, stack)
         try:
@@ -80,7 +80,7 @@ def train(
                     callback(update := Update(recorder.progress.steps, statistics, learner.policy))
                     is_stopped = update.is_stopped
                 recorder.evaluate_and_save_if_due()
-            return learner.policy, recorder.finish()
+            return learner.policy, ranks.on_first(recorder.finish)
         except BaseException:
             interrupts.is_held = True
             recorder.rescue()

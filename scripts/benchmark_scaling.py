@@ -1,0 +1,162 @@
+"""Time trpo against itself. Run it on a quiet machine.
+
+suites:
+  growth    ten times the batch, the environments and the observation; memory over 2,000 updates
+  commands  each command, on a small run and on a large one
+  ranks     two ranks against one, and the cost of a collective
+  sharing   two runs side by side against one alone
+"""
+
+import argparse
+import contextlib
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import timeit
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from peers.measure import run_python, train_trpo, trpo_process
+
+Rows = Iterator[tuple[str, str]]
+PLAIN = ["preset=none", "evaluation.episodes=0", "trust_region.cg_tolerance=0"]
+FLAT_MEMORY = """
+import json, psutil, trpo
+sizes = []
+trpo.fit("CartPole-v1", total_steps=2000 * 512, batch_size=512, workers=1,
+         callback=lambda _: sizes.append(psutil.Process().memory_info().rss / 2**20))
+print(json.dumps({"sizes": [round(sizes[update - 1], 1) for update in (100, 1000, 2000)]}))
+"""
+COLLECTIVE = """
+import timeit, torch
+from trpo.ranks import Ranks
+ranks, values = Ranks(), torch.zeros(12_000)
+seconds = timeit.timeit(lambda: ranks.sum(values), number=500) / 500
+if ranks.is_first:
+    print(f"{seconds * 1000:.2f} ms")
+ranks.close()
+"""
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+
+
+def growth() -> Rows:
+    def stacked(frames: int) -> str:
+        return f"wrappers=[{{_target_:FrameStackObservation,stack_size:{frames}}}]"
+
+    for label, changes in {
+        "Pendulum-v1, 16 environments, batch 2,048": [],
+        "Ten times the batch": ["batch_size=20480"],
+        "Ten times the environments": ["num_envs=160", "batch_size=2080"],
+        "90 numbers an observation": [stacked(30)],
+        "900 numbers an observation": [stacked(300)],
+    }.items():
+        result = trpo_process(
+            ["env=Pendulum-v1", "total_steps=61440", "workers=1", *PLAIN, *changes]
+        )
+        yield (
+            label,
+            f"{1e6 / result['steps_per_second']:.1f} µs a step, {result['peak_mebibytes']:.0f} MiB",
+        )
+    yield "MiB after 100, 1,000 and 2,000 updates", str(run_python("-c", FLAT_MEMORY)["sizes"])
+
+
+def seconds(*arguments: str) -> str:
+    run = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+    return f"{statistics.median(timeit.repeat(run, number=1, repeat=3)):.2f} s"
+
+
+def commands() -> Rows:
+    from trpo.config import as_layer
+    from trpo.run.board import Board
+    from trpo.run.checkpoint import Checkpoint
+    from trpo.run.history import read_scalars
+
+    yield "`trpo.train --help`", seconds("-m", "trpo.train", "--help")
+    yield (
+        "`trpo.fit('CartPole-v1')`, whole process",
+        seconds("-c", "import trpo; trpo.fit('CartPole-v1')"),
+    )
+    result = train_trpo(["env=CartPole-v1"], "small")
+    checkpoint = Checkpoint.read("small")
+    write = timeit.timeit(partial(checkpoint.write, Path("copy")), number=20) / 20
+    yield (
+        "A checkpoint",
+        f"{write * 1000:.1f} ms, {write / result['train_seconds']:.2%} of its interval",
+    )
+
+    # The events of a 10M-step run, and 50 runs of 1M steps, from the small run's last values.
+    last = {tag: series[1, -1] for tag, series in read_scalars(Path("small")).items()}
+    for name, updates in [("long", 4883), ("many/0", 489)]:
+        shutil.copytree("small", name)
+        board = Board(Path(name), as_layer(checkpoint.settings), {})
+        for update in range(1, updates + 1):
+            board.scalars(last, update * 2048)
+        board.close()
+    for copy in range(1, 50):
+        shutil.copytree("many/0", f"many/{copy}")
+
+    for label, *arguments in [
+        ("`trpo.evaluate`, 10 episodes of 500 steps", "evaluate", "run=small"),
+        ("`trpo.evaluate`, 100 episodes", "evaluate", "run=small", "episodes=100"),
+        ("`trpo.evaluate`, 500 frames of MP4", "evaluate", "run=small", "video=play.mp4"),
+        ("`trpo.export`", "export", "run=small"),
+        ("`trpo.plot`, 100,000 steps", "plot", "runs=small"),
+        ("`trpo.plot`, 10M steps", "plot", "runs=long"),
+        ("`trpo.plot`, 50 runs of 1M steps", "plot", "runs=many"),
+        ("`trpo.train resume=` of a finished run", "train", "resume=small"),
+    ]:
+        yield label, seconds("-m", f"trpo.{arguments[0]}", *arguments[1:])
+
+
+def ranks() -> Rows:
+    for env, batch, steps in [
+        ("Ant-v5", 2048, 40960),
+        ("Ant-v5", 8192, 40960),
+        ("Humanoid-v5", 2048, 20480),
+    ]:
+        settings = [f"env={env}", f"batch_size={batch}", f"total_steps={steps}", *PLAIN]
+        settings += ["workers=1", "threads=1"]
+        one = trpo_process(settings)["steps_per_second"]
+        run = Path(f"{env}-{batch}")
+        arguments = [*TORCHRUN, "-m", "trpo.train", *settings, f"run_dir={run}"]
+        two = run_python(*arguments, report=run / "summary.json")["steps_per_second"]
+        yield f"{env}, batch {batch:,}", f"{one:,.0f} and {two:,.0f} steps/s: {two / one:.2f}x"
+    Path("collective.py").write_text(COLLECTIVE)
+    timing = subprocess.run(
+        [sys.executable, *TORCHRUN, "collective.py"], capture_output=True, text=True, check=True
+    )
+    yield "One all-reduce of 12,000 floats", timing.stdout.strip()
+
+
+def sharing() -> Rows:
+    settings = ["env=Hopper-v5", "total_steps=61440", *PLAIN]
+    for count in (1, 2):
+        with ThreadPoolExecutor(count) as pool:
+            speeds = [
+                result["steps_per_second"] for result in pool.map(trpo_process, [settings] * count)
+            ]
+        yield f"Hopper-v5, {count} at once", f"{sum(speeds):,.0f} steps/s in all"
+
+
+SUITES: dict[str, Callable[[], Rows]] = {
+    suite.__name__: suite for suite in (growth, commands, ranks, sharing)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("suite", choices=SUITES)
+    suite = SUITES[parser.parse_args().suite]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for label, figure in suite():
+            print(f"| {label} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
