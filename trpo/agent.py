@@ -66,7 +66,7 @@ class Agent(nn.Module):
         if self.action_value:
             replaying = generator("action value")
             loss = self.action_value.fit(policy, batch, estimate, resources, replaying)
-            measures["critic/action_value_loss"] = loss
+            measures["replay/loss"] = loss
             surrogate = self.action_value.surrogate(policy, features, estimate, replaying)
 
         limits = settings.trust_region

@@ -84,12 +84,13 @@ def _for_hydra(arguments: list[str], known: list[str]) -> tuple[list[str], Path 
     if not is_sweep:
         return [*QUIET, *overrides, *flags], None
     parent = parent or new_folder_name("sweep")
-    folders = [
+    sweep = [
         f"hydra.sweep.dir={_quoted(str(parent))}",
         "hydra.sweep.subdir=.",
+        "hydra.hydra_logging.handlers.console.stream=ext://sys.stderr",
         f"hydra.job.config.override_dirname.exclude_keys=[{','.join(unchanging)}]",
     ]
-    return [*QUIET, *folders, *overrides, *flags], parent
+    return [*QUIET, *sweep, *overrides, *flags], parent
 
 
 def _quoted(text: str) -> str:

@@ -25,20 +25,18 @@ DASHBOARD = {
     },
     "Trust region": {
         "KL against its limit": ["trust_region/kl", "trust_region/max_kl"],
-        "Line search": [
-            "trust_region/accepted",
-            "trust_region/backtracks",
-            "trust_region/improvement_ratio",
-        ],
-        "Conjugate-gradient residual": ["trust_region/cg_residual"],
-        "Conjugate-gradient iterations": ["trust_region/cg_iterations"],
+        "Steps kept, and backtracks": ["trust_region/accepted", "trust_region/backtracks"],
+        "Achieved over predicted gain": ["trust_region/improvement_ratio"],
+    },
+    "Conjugate gradient": {
+        "Relative residual": ["trust_region/cg_residual"],
+        "Iterations": ["trust_region/cg_iterations"],
     },
     "Time": {
         "Seconds per update": ["time/collect", "time/update"],
         "Steps per second": ["time/steps_per_second"],
     },
 }
-SCORES = ("eval/return", "episode/return", "time/steps_per_second")
 NOT_HYPERPARAMETERS = ("run_dir", "resume", "trust_code")
 
 
@@ -87,17 +85,19 @@ class Board:
             }
             for group, charts in DASHBOARD.items()
         }
+        hidden = NOT_HYPERPARAMETERS + ("action_value.",) * (self.settings["estimator"] == "gae")
         hyperparameters = {
             key: value if isinstance(value, int | float) else str(value)
             for key, value in dotted(self.settings)
-            if key not in NOT_HYPERPARAMETERS
+            if not key.startswith(hidden)
         }
         # Indented text is a code block, in which no Markdown or HTML is interpreted.
         text = textwrap.indent(yaml.safe_dump(self.settings, sort_keys=False), "    ")
         opening = [
             summaries.custom_scalars(layout),
             summaries.text("settings", text),
-            *summaries.hparams(hyperparameters, dict.fromkeys(SCORES, 0))[:2],
+            # The session's start alone. TensorBoard then lists the settings that differ first.
+            summaries.hparams(hyperparameters, {})[1],
         ]
         return [
             Event(file_version="brain.Event:2"),

@@ -174,7 +174,7 @@ class Recorder:
         score = float(scores.returns.mean())
         if own.animation:
             self.board.animation(*video.animate(self.learner.policy, plan.recipe), steps)
-        self.board.scalars({"eval/return": score, "eval/length": scores.lengths.mean()}, steps)
+        self.board.scalars({"eval/return": score}, steps)
         self.display.say(f"step {steps:,}  evaluated return {scores}")
         self._keep_if_best(score, evaluated_at=steps, eval_return=score)
 
