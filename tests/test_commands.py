@@ -126,7 +126,7 @@ def test_a_mistake_gets_one_short_message(arguments, message):
     errors = command(*arguments.split(), status=2).stderr
     assert message in errors
     assert "Traceback" not in errors
-    assert len(errors.splitlines()) <= 8
+    assert len(errors.splitlines()) <= (8 if "," in arguments or "[" in arguments else 1)
     assert not list(Path().iterdir())
 
 

@@ -157,7 +157,7 @@ def test_python_objects_must_be_handed_over_again(fit):
 
 
 def test_init_from_starts_a_new_run_with_what_was_learned(fit):
-    donor = fit("Walk-v0", total_steps=2048)
+    donor = fit("Walk-v0", total_steps=2048, policy={"hidden_sizes": [9], "activation": "elu"})
     tuned = fit(
         "Walk-v0", init_from=donor.run_dir, total_steps=1, trust_region={"max_kl": 1e-7}, seed=5
     )
@@ -168,8 +168,11 @@ def test_init_from_starts_a_new_run_with_what_was_learned(fit):
     )
     with pytest.raises(trpo.UsageError, match="observation space is"):
         fit("CartPole-v1", init_from=donor.run_dir)
+    assert tuned.settings.policy.activation == "elu"
+    with pytest.raises(trpo.UsageError, match="activation can't change with init_from"):
+        fit("Walk-v0", init_from=donor.run_dir, policy={"activation": "tanh"})
     with pytest.raises(trpo.UsageError, match="stored weights don't fit"):
-        fit("Walk-v0", init_from=donor.run_dir, policy={"hidden_sizes": [3]})
+        fit("Walk-v0", init_from=donor.run_dir, network=tasks.Noisy)
 
 
 def test_the_replay_is_appended_and_pruned(fit):

@@ -24,6 +24,11 @@ CHANGEABLE = (
     *("total_steps", "stop_at_return", "evaluation", "checkpoint"),
     *("workers", "threads", "device", "run_dir", "resume", "init_from", "trust_code"),
 )
+# Weights mean something else under other values of these, so `init_from` brings them along.
+ARCHITECTURE = (
+    *("policy.hidden_sizes", "policy.activation", "policy.memory", "policy.memory_size"),
+    *("critic.hidden_sizes", "critic.activation", "critic.layer_norm", "normalize_observations"),
+)
 EVALUATIONS_WHEN_STOPPING = 20
 
 
@@ -148,15 +153,26 @@ def new_settings(layers: list[Layer], given: Layer) -> Settings:
 def resumed_settings(stored: Settings, given: Layer) -> Settings:
     """A stored run's settings with the changes that resuming allows."""
     old = as_layer(stored) | {"trust_code": False}
+    fixed = {key: value for key, value in dotted(old) if key.split(".")[0] not in CHANGEABLE}
     settings = settings_from(old, given)
-    new = dict(dotted(as_layer(settings)))
-    for key, value in dotted(old):
-        if new[key] != value and key.split(".")[0] not in CHANGEABLE:
-            raise UsageError(
-                f"{key} can't change when resuming (from {value} to {new[key]}); "
-                "leave it out, or start a new run from this one with init_from="
-            )
+    _refuse_changes(fixed, settings, "when resuming", ", or start a new run with init_from=")
     return _consistent(settings)
+
+
+def with_architecture(donor: Settings, given: Layer) -> Layer:
+    """`given`, with the settings that the donor's weights depend on."""
+    keys = ARCHITECTURE + ("action_value.hidden_sizes",) * (donor.estimator == "action_value")
+    fixed = {key: value for key, value in dotted(as_layer(donor)) if key in keys}
+    given = merge(nested(fixed), given)
+    _refuse_changes(fixed, settings_from(given), "with init_from")
+    return given
+
+
+def _refuse_changes(fixed: Layer, settings: Settings, when: str, other_fix: str = "") -> None:
+    for key, value in dotted(as_layer(settings)):
+        if key in fixed and value != fixed[key]:
+            change = f"from {fixed[key]} to {value}"
+            raise UsageError(f"{key} can't change {when} ({change}); leave it out{other_fix}")
 
 
 def _consistent(settings: Settings) -> Settings:

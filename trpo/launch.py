@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +43,23 @@ def launch(arguments: list[str]) -> None:
             place = arguments.index(flag)
             task, arguments = show_settings, arguments[:place] + arguments[place + 2 :]
     sys.argv[1:], sweep = _for_hydra(arguments, [*defaults, "config"])
+    new_folders = [path for path in (sweep, *sweep.parents) if not path.exists()] if sweep else []
     # Hydra would report errors itself, all with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         hydra.main(str(config.CONFIGS / "command"), "train", version_base="1.3")(task)()
+    except _Unreported as carrier:
+        raise carrier.args[0] from carrier.args[0].__cause__
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         lines = [line for line in str(error).splitlines() if line.strip() and "http" not in line]
         raise UsageError("\n".join([f"in {shlex.join(arguments)}:", *lines[:4]])) from error
     finally:
         # Hydra notes a sweep down before any job has checked its settings.
-        if sweep and sweep.is_dir() and os.listdir(sweep) == ["multirun.yaml"]:
-            (sweep / "multirun.yaml").unlink()
-            os.removedirs(sweep)
+        if new_folders and [path.name for path in new_folders[0].glob("*")] == ["multirun.yaml"]:
+            (new_folders[0] / "multirun.yaml").unlink()
+            with suppress(OSError):
+                for folder in new_folders:
+                    folder.rmdir()
 
 
 def _for_hydra(arguments: list[str], known: list[str]) -> tuple[list[str], Path | None]:
@@ -105,26 +111,32 @@ def _given(composed: DictConfig) -> Layer:
     return given
 
 
+class _Unreported(BaseException):
+    """Carries an error past Hydra, which would print a line of its own for an Exception."""
+
+
 def job(composed: DictConfig) -> float | None:
     """One run. Its score goes to Hydra's sweeper."""
-    given, context = _given(composed), HydraConfig.get()
+    context = HydraConfig.get()
     is_sweep = context.mode == RunMode.MULTIRUN
-    if is_sweep and given.get("resume") in (None, "auto"):
-        name = _job_name(context.job.override_dirname) or str(context.job.num)
-        given["run_dir"] = str(Path(context.sweep.dir, name))
-    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) and given.get("run_dir"):
-        given["resume"] = given.get("resume") or "auto"
-
-    import_torch()
-    from trpo.run.code import Code
-    from trpo.run.training import train
-
     try:
+        given = _given(composed)
+        if is_sweep and given.get("resume") in (None, "auto"):
+            name = _job_name(context.job.override_dirname) or str(context.job.num)
+            given["run_dir"] = str(Path(context.sweep.dir, name))
+        if int(os.environ.get("SLURM_RESTART_COUNT", 0)) and given.get("run_dir"):
+            given["resume"] = given.get("resume") or "auto"
+
+        import_torch()
+        from trpo.run.code import Code
+        from trpo.run.training import train
+
         return train(given, Code())[1]
     except (UsageError, RunError) as error:
-        if is_sweep:
-            # Hydra goes on with the other jobs, and raises only the first error at the end.
-            print(f"job {context.job.num} failed: {error}", file=sys.stderr)
+        if not is_sweep:
+            raise _Unreported(error) from None
+        # Hydra goes on with the other jobs, and raises only the first error at the end.
+        print(f"job {context.job.num} failed: {error}", file=sys.stderr)
         raise
 
 

@@ -42,7 +42,8 @@ def find_spec(name: str) -> EnvSpec:
         return latest[env_id]
     if env_id.startswith("ALE/") and not importlib.util.find_spec("ale_py"):
         raise UsageError(f"{env_id} needs ale-py; {install_hint('atari')}")
-    if match := suggest(env_id.rsplit("-v", 1)[0], latest):
+    name = env_id.rsplit("-v", 1)[0]
+    if match := f"ALE/{name}" if f"ALE/{name}" in latest else suggest(name, latest):
         raise UsageError(f"there is no environment {env_id}; did you mean {latest[match].id}?")
     raise UsageError(f"there is no environment {env_id}; for your own, write env=module:{env_id}")
 

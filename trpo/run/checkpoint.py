@@ -64,7 +64,7 @@ class Checkpoint:
             if old != new:
                 raise UsageError(
                     f"the stored weights don't fit: {section}.{name} is {old} in the run and {new} "
-                    "here; give the network and the sizes that the run had"
+                    "here; give the network that the run had"
                 )
         module.load_state_dict(stored)
 

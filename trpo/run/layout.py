@@ -1,6 +1,7 @@
 """Where a run's work goes: the device, the processes, the threads and the size of a chunk."""
 
 import math
+import multiprocessing
 import re
 from dataclasses import dataclass
 
@@ -46,10 +47,9 @@ def choose_layout(policy: Policy, backend: str, ranks: Ranks) -> Layout:
     environments = share_out(range(settings.num_envs), ranks.count)[ranks.rank]
     workers = settings.workers
     if workers == "auto":
-        has_own_threads = backend != "gymnasium"
-        workers = (
-            1 if has_own_threads else _workers(cores, len(environments), settings.segment_length)
-        )
+        # Other backends have threads of their own, and a pool's process may not start others.
+        is_alone = backend != "gymnasium" or multiprocessing.current_process().daemon
+        workers = 1 if is_alone else _workers(cores, len(environments), settings.segment_length)
     elif workers > settings.num_envs // ranks.count:
         raise UsageError(f"workers={workers} needs num_envs of at least {workers * ranks.count}")
 

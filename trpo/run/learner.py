@@ -17,9 +17,9 @@ from trpo.resources import Resources
 from trpo.rollout.collector import Source
 from trpo.rollout.episodes import Episodes, Outcome
 from trpo.rollout.workers import Workers
-from trpo.run.checkpoint import Checkpoint, Progress
+from trpo.run.checkpoint import Progress
 from trpo.run.layout import choose_layout
-from trpo.run.plan import Plan, require_same_spaces
+from trpo.run.plan import Plan
 from trpo.run.saving import Snapshot
 from trpo.seeding import seed_global_generators
 from trpo.threads import Threads
@@ -75,9 +75,7 @@ class Learner:
                 self.replay.append(rows)
             arrays = {name: t.numpy() for name, t in plan.resumed.section("episodes").items()}
             return Episodes.from_arrays(arrays), plan.resumed.progress
-        if (path := plan.settings.init_from) is not None:
-            donor = self.ranks.on_first(lambda: Checkpoint.read(path))
-            require_same_spaces(donor.interface, plan.interface)
+        if donor := plan.donor:
             for name, part in self.agent.named_children():
                 if donor.section(f"agent.{name}"):
                     donor.load_into(part, f"agent.{name}")

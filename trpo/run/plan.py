@@ -32,6 +32,8 @@ class Plan:
     """Where the settings came from, in words."""
     resumed: Checkpoint | None = None
     replay: tuple[tuple[int, Tensors], ...] = ()
+    donor: Checkpoint | None = None
+    """What `init_from` names."""
 
 
 def make_plan(given: Layer, code: Code, ranks: Ranks, stack: ExitStack) -> Plan:
@@ -48,7 +50,10 @@ def make_plan(given: Layer, code: Code, ranks: Ranks, stack: ExitStack) -> Plan:
 
     folder = ranks.on_first(lambda: _folder_to_resume(asked))
     if folder is None:
-        plan = new_plan(given, code)
+        path = asked.init_from
+        plan = new_plan(
+            given, code, ranks.on_first(lambda: Checkpoint.read(path)) if path else None
+        )
         folder = ranks.on_first(lambda: _new_folder(plan.settings))
     else:
         resumed, replay = ranks.on_first(lambda: _open(folder, stack))
@@ -121,13 +126,17 @@ def require_same_spaces(stored: Interface, present: Interface) -> None:
 _NO_BOUNDS = {"low": None, "high": None}
 
 
-def new_plan(given: Layer, code: Code) -> Plan:
+def new_plan(given: Layer, code: Code, donor: Checkpoint | None = None) -> Plan:
+    if donor:
+        given = config.with_architecture(donor.settings, given)
     asked = config.settings_from(given)
     has_preset = code.env is None and asked.preset == "auto"
     env_id = find_spec(asked.env).id if has_preset else ""
     presets = [f"env/{env_id}"]
     recipe = code.recipe(config.settings_from(packaged(presets[0]), given))
     interface = recipe.probe()
+    if donor:
+        require_same_spaces(donor.interface, interface)
 
     names = [f"spaces/{kind}" for kind in _kinds(recipe, interface)] + presets
     names += ["spaces/network"] * (asked.network is not None)
@@ -138,7 +147,7 @@ def new_plan(given: Layer, code: Code) -> Plan:
     settings = config.new_settings([packaged(name) for name in names], given)
     applied = " and ".join(f"{name}.yaml" for name in presets if packaged(name))
     origin = f"preset {applied}" if applied else "no preset, defaults chosen from the spaces"
-    return Plan(settings, Path(), recipe, interface, code.custom(settings), origin)
+    return Plan(settings, Path(), recipe, interface, code.custom(settings), origin, donor=donor)
 
 
 def _kinds(recipe: Recipe, interface: Interface) -> list[str]:
