@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import torch
 from torch import nn
 
 
@@ -9,10 +10,14 @@ class Module(nn.Module):
     """Remembers its parameters, buffers and submodules as plain attributes.
 
     torch finds them through `__getattr__`, and for a small network that is a fifth of acting.
+    Swapping tensors behind `setattr`, as `torch.func.functional_call` does, goes unnoticed.
     """
 
     def __getattr__(self, name: str) -> Any:
-        value = self.__dict__[name] = super().__getattr__(name)
+        value = super().__getattr__(name)
+        # Tracing lends the module stand-ins, which must not outlive it.
+        if not torch.compiler.is_compiling():
+            self.__dict__[name] = value
         return value
 
     def _forget(self) -> None:
