@@ -16,7 +16,7 @@ from trpo.run.history import read_scalars
 # A checkpoint at every update, so that many kills land in the middle of a write.
 SETTINGS = ["env=Pendulum-v1", "num_envs=4", "batch_size=128", "workers=2", "resume=auto"]
 SETTINGS += ["checkpoint.every=128", "evaluation.every=1280", "evaluation.episodes=1"]
-SETTINGS += ["policy.memory=gru", "policy.memory_size=8", "trust_region.final_max_kl=null"]
+SETTINGS += ["policy.memory=gru", "policy.memory_size=8"]
 LONGEST_LIFE_SECONDS = 0.4
 
 
@@ -41,7 +41,9 @@ def main() -> None:
     kills = parser.parse_args().kills
     with tempfile.TemporaryDirectory() as folder:
         broken, whole = Path(folder, "broken"), Path(folder, "whole")
-        subprocess.run(command(broken, 1280), check=True, capture_output=True)
+        # Both begin with the same budget, which sets the length of their schedules.
+        for run in (broken, whole):
+            subprocess.run(command(run, 1280), check=True, capture_output=True)
         steps = torn_writes = 0
         for _ in range(kills):
             kill_once(broken, random.uniform(0, LONGEST_LIFE_SECONDS))

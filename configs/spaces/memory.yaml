@@ -3,3 +3,5 @@ num_envs: 32
 batch_size: 2048
 policy: {hidden_sizes: [64]}
 critic: {hidden_sizes: [64, 64]}
+# A step that is small on recorded sequences can grow through the memory, so the last ones shrink.
+trust_region: {final_max_kl: 0.001}
