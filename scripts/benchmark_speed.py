@@ -28,6 +28,8 @@ from peers import measure
 from peers.measure import MeasurementError, Result
 from peers.work import PREDICT_SIZES, Work
 
+from trpo.machine import usable_cores
+
 PEERS = {"sb3-contrib": "sb3_speed", "skrl": "skrl_speed", "tianshou": "tianshou_speed"}
 TRAINERS = ["trpo", "trpo-one-worker", *PEERS, "simulator"]
 SPEED = "steps_per_second"
@@ -88,7 +90,7 @@ def cost(value: float, metric: str) -> float:
 
 
 def thread_trials() -> list[dict[str, Any]]:
-    cores = measure.usable_cores()
+    cores = usable_cores()
     return [{"threads": cores}] if cores > 1 else []
 
 
@@ -221,7 +223,7 @@ def chosen_settings(trainer: Trainer) -> str:
 def print_table(suite: str, cases: list[Case], repeats: int) -> None:
     header = ["Work", "Measure", *cases[0].trainers, "trpo over the fastest peer"]
     rule = ["---", "---"] + ["---:"] * (len(header) - 2)
-    print(f"## {suite}\n\nMedians of {repeats}, on {measure.usable_cores()} cores.\n")
+    print(f"## {suite}\n\nMedians of {repeats}, on {usable_cores()} cores.\n")
     for row in [header, rule, *(row for case in cases for row in table_rows(case))]:
         print(f"| {' | '.join(row)} |")
     for case in cases:

@@ -12,7 +12,7 @@ import gymnasium
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from trpo.machine import exact_arithmetic
+from trpo.arithmetic import exact_arithmetic
 from trpo.ranks import Ranks
 from trpo.run.checkpoint import Checkpoint
 from trpo.run.code import Code

@@ -88,7 +88,7 @@ class Critic(Module):
         )
         return loss.detach()
 
-    def fit(self, lesson: Lesson, is_abandoned: Callable[[], bool] = bool) -> Tensor:
+    def fit(self, lesson: Lesson, is_abandoned: Callable[[], bool] = lambda: False) -> Tensor:
         """Regress on shuffled minibatches, and give the mean loss."""
         features, extra, targets, rows, epochs, minibatches, seed = lesson
         generator, losses = np.random.default_rng(seed), [targets.new_zeros(())]

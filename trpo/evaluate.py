@@ -47,7 +47,7 @@ def command(arguments: list[str]) -> None:
     options = read_options(Options, arguments, paths=("run", "video"))
 
     import_torch()
-    from trpo.machine import exact_arithmetic
+    from trpo.arithmetic import exact_arithmetic
     from trpo.run import video
     from trpo.run.checkpoint import Checkpoint
     from trpo.run.code import Code, require_trust, stored_policy

@@ -6,5 +6,5 @@ gae_lambda: 0.99
 trust_region: {max_kl: 0.04, final_max_kl: 0.003}
 # The lander rests only while no noise fires an engine.
 policy: {log_std: -1.0}
-# The observations come scaled, and it lands more often without running statistics.
+# The observations come scaled.
 normalize_observations: false

@@ -4,7 +4,6 @@ Nothing here imports torch: a child's peak memory starts from its parent's.
 """
 
 import json
-import math
 import os
 import shlex
 import subprocess
@@ -25,16 +24,6 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 class MeasurementError(Exception):
     """A measured process failed, or did other work than it was asked to."""
-
-
-def usable_cores() -> int:
-    """The cores that affinity and a container's quota leave to this process."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # no such file, or a quota of "max"
-        return cores
 
 
 def run_python(*arguments: str, threads: int | None = None, report: Path | None = None) -> Result:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
+from trpo.arithmetic import exact_arithmetic
 from trpo.config import Layer
 from trpo.interrupts import interruptible
-from trpo.machine import exact_arithmetic
 from trpo.policy import Policy
 from trpo.ranks import Ranks
 from trpo.run import video
