@@ -57,6 +57,13 @@ def test_a_file_saved_on_windows(encoding):
     )
 
 
+@pytest.mark.parametrize("text", ["", "- 1"])
+def test_a_file_with_no_settings_is_refused(text):
+    Path("mine.yaml").write_text(text)
+    with pytest.raises(trpo.UsageError, match="must hold lines"):
+        resolved(config="mine.yaml")
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

@@ -52,7 +52,7 @@ def with_file(given: Layer) -> Layer:
             layer: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
     except Exception as error:
         raise UsageError(f"can't read config={path}: {' '.join(str(error).split())}") from None
-    if not isinstance(layer, dict):
+    if not layer or not isinstance(layer, dict):
         raise UsageError(f"config={path} must hold lines of the form `key: value`")
     return merge(nested(layer), rest)
 
