@@ -96,7 +96,7 @@ class Board:
         opening = [
             summaries.custom_scalars(layout),
             summaries.text("settings", text),
-            # The session's start alone. TensorBoard then lists the settings that differ first.
+            # The values, without their declarations: TensorBoard then lists what differs first.
             summaries.hparams(hyperparameters, {})[1],
         ]
         return [
