@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from trpo.curvature import flatten
 from trpo.errors import UsageError
 from trpo.layers import ACTIVATIONS, Convolution, Linear
 from trpo.memory import Memory
@@ -126,7 +127,7 @@ def trainable(module: nn.Module) -> list[Tensor]:
 
 def share_storage(parameters: Sequence[Tensor]) -> Tensor:
     """Make the parameters views of one vector, and return it: writing to it sets them all."""
-    flat = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    flat = flatten([parameter.detach() for parameter in parameters])
     sizes = [parameter.numel() for parameter in parameters]
     for parameter, piece in zip(parameters, flat.split(sizes), strict=True):
         parameter.data = piece.view_as(parameter)

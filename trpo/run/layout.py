@@ -29,7 +29,6 @@ GRAPH_FACTOR = 3
 @dataclass(frozen=True)
 class Layout:
     device: torch.device
-    backend: str
     shares: list[range]
     """The environments of each of this rank's workers."""
     threads: int
@@ -62,7 +61,6 @@ def choose_layout(policy: Policy, backend: str, ranks: Ranks) -> Layout:
     chunk_bytes = CHUNK_BYTES[device.type] * (MEMORY_CHUNK_FACTOR if policy.state_size else 1)
     return Layout(
         device,
-        backend,
         share_out(environments, workers),
         cores if settings.threads == "auto" else settings.threads,
         max(FEWEST_CHUNK_ROWS, 2 ** round(math.log2(chunk_bytes / row_bytes))),

@@ -37,7 +37,7 @@ class Learner:
         """The current policy, always on the CPU."""
         self.policy.run_dir = plan.folder
         backend = plan.recipe.choose_backend(settings.backend)
-        self.layout = layout = choose_layout(self.policy, backend, ranks)
+        layout = choose_layout(self.policy, backend, ranks)
         ranks.use_device(layout.device)
         is_on_cpu = layout.device.type == "cpu"
         learned = self.policy if is_on_cpu else copy.deepcopy(self.policy)
