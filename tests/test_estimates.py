@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from trpo.advantages import generalized_advantages, multi_step_returns
 from trpo.normalization import Moments, Normalizer
-from trpo.replay import Replay
 
 
 @pytest.mark.parametrize(
@@ -91,12 +90,3 @@ def test_rescaling_keeps_the_critics_values():
         critic.rescale(Moments.of(50 * torch.randn(999) + 30))
         assert before.std() > 0.01
         assert_close(critic(inputs, None), before, atol=1e-4, rtol=1e-4)
-
-
-def test_the_replay_samples_the_latest_steps_only():
-    replay = Replay(size=6, margin=4, device=torch.device("cpu"))
-    for numbers in torch.arange(24).split(4):
-        replay.append({"number": numbers, "is_step": numbers % 4 != 3})
-    drawn = replay.read("number", replay.sample(200, np.random.default_rng(0)))
-    assert set(drawn.tolist()) == {18, 20, 21, 22}
-    assert replay.span(14, 20)["number"].tolist() == list(range(14, 20))

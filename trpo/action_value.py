@@ -4,6 +4,7 @@
 
 The noise ε is drawn once per update, so the line search measures the function that was
 differentiated. Dividing by the advantages' spread puts both terms in the same units.
+Q is the target network: a running average, whose slope carries less of Adam's noise.
 """
 
 from typing import cast
@@ -142,12 +143,12 @@ class ActionValueEstimator(nn.Module):
         head, share = _head(policy), self.settings.action_value.gae_share
         noise = torch.from_numpy(head.noise(generator, len(estimate.weights)))
         noise = noise.to(estimate.weights.device)
-        scale = self.critic.targets.variance.sqrt() * estimate.advantage_moments.inverse_std()
+        scale = self.target.targets.variance.sqrt() * estimate.advantage_moments.inverse_std()
 
         def surrogate(joint: Joint, ratios: Tensor, rows: Tensor | slice) -> Tensor:
             gaussian = cast(Gaussian, joint.parts[0])
             actions = head.clip(gaussian.sample(take(noise, rows)))
-            values = scale * self.critic.standardized(features.select(rows), actions)
+            values = scale * self.target.standardized(features.select(rows), actions)
             excess = (gaussian.mean - head.clip(gaussian.mean)).square().sum(1)
             mixed = values.lerp(estimate.surrogate(joint, ratios, rows), share)
             return mixed - BOUND_PENALTY * excess

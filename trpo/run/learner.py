@@ -20,7 +20,7 @@ from trpo.rollout.workers import Workers
 from trpo.run.checkpoint import Progress
 from trpo.run.layout import choose_layout
 from trpo.run.plan import Plan
-from trpo.run.saving import Snapshot
+from trpo.run.saving import Snapshot, read_replay
 from trpo.seeding import seed_global_generators
 from trpo.threads import Threads
 from trpo.trust_region import Step
@@ -69,12 +69,13 @@ class Learner:
     def _restore(self, plan: Plan) -> tuple[Episodes, Progress]:
         if plan.resumed:
             plan.resumed.load_into(self.agent, "agent")
-            for start, rows in plan.replay:
+            progress = plan.resumed.progress
+            for start, rows in self.ranks.on_first(lambda: read_replay(plan.folder, progress)):
                 assert self.replay
                 self.replay.end = start
                 self.replay.append(rows)
             arrays = {name: t.numpy() for name, t in plan.resumed.section("episodes").items()}
-            return Episodes.from_arrays(arrays), plan.resumed.progress
+            return Episodes.from_arrays(arrays), progress
         if donor := plan.donor:
             for name, part in self.agent.named_children():
                 if donor.section(f"agent.{name}"):

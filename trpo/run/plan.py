@@ -13,10 +13,9 @@ from trpo.networks import SMALLEST_NATURE_SIDE, Custom
 from trpo.observations import Encoder
 from trpo.ranks import Ranks
 from trpo.rollout.environments import Interface, Recipe, find_spec
-from trpo.run.checkpoint import Checkpoint, Tensors
+from trpo.run.checkpoint import Checkpoint
 from trpo.run.code import Code, require_trust
 from trpo.run.files import checkpoint_path, holds_run, locked, new_folder_name
-from trpo.run.saving import read_replay
 from trpo.settings import Settings
 from trpo.spaces import describe, leaves
 
@@ -31,7 +30,6 @@ class Plan:
     origin: str
     """Where the settings came from, in words."""
     resumed: Checkpoint | None = None
-    replay: tuple[tuple[int, Tensors], ...] = ()
     donor: Checkpoint | None = None
     """What `init_from` names."""
 
@@ -56,8 +54,7 @@ def make_plan(given: Layer, code: Code, ranks: Ranks, stack: ExitStack) -> Plan:
         )
         folder = ranks.on_first(lambda: _new_folder(plan.settings))
     else:
-        resumed, replay = ranks.on_first(lambda: _open(folder, stack))
-        plan = replace(_resumed_plan(resumed, given, code), replay=replay)
+        plan = _resumed_plan(ranks.on_first(lambda: _open(folder, stack)), given, code)
     return replace(plan, folder=folder, settings=replace(plan.settings, run_dir=str(folder)))
 
 
@@ -79,10 +76,9 @@ def _folder_to_resume(asked: Settings) -> Path | None:
     return folder
 
 
-def _open(folder: Path, stack: ExitStack) -> tuple[Checkpoint, tuple[tuple[int, Tensors], ...]]:
+def _open(folder: Path, stack: ExitStack) -> Checkpoint:
     stack.enter_context(locked(folder))
-    checkpoint = Checkpoint.read(folder)
-    return checkpoint, read_replay(folder, checkpoint.progress)
+    return Checkpoint.read(folder)
 
 
 def _new_folder(settings: Settings) -> Path:
