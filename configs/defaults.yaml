@@ -55,13 +55,13 @@ critic:
 
 action_value:                # used by estimator=action_value
   hidden_sizes: [128, 128]
-  minibatches: 64            # Adam steps on Q per update
+  minibatches: 32            # Adam steps on Q per update
   minibatch_size: 256
   learning_rate: 0.001
   replay_size: 200_000       # the latest steps that Q is fitted on
   return_steps: 3            # rewards summed in each target
   target_rate: 0.05          # how far the target network follows Q at each Adam step
-  gae_share: 0.0             # share of the GAE surrogate in the mix
+  gae_share: 0.5             # share of the GAE surrogate; Q alone fails on some tasks
 
 evaluation:
   every: 100_000             # steps between evaluations; null: only at the end

@@ -3,6 +3,7 @@
 suites:
   growth    ten times the batch, the environments and the observation; memory over 2,000 updates
   commands  each command, on a small run and on a large one
+  replay    what a checkpoint and a resume cost with estimator=action_value
   ranks     two ranks against one, and the cost of a collective
   sharing   two runs side by side against one alone
 """
@@ -14,10 +15,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from peers.measure import run_python, train_trpo, trpo_process
@@ -112,6 +115,31 @@ def commands() -> Rows:
         yield label, seconds("-m", f"trpo.{arguments[0]}", *arguments[1:])
 
 
+def replay() -> Rows:
+    for env in ("HalfCheetah-v5", "Humanoid-v5"):
+        pause, interval = checkpoint_pause(env)
+        size = sum(path.stat().st_size for path in Path(env).glob("checkpoints/*")) / 2**20
+        resume = seconds("-m", "trpo.train", f"resume={env}")
+        yield env, f"{pause:.2f} s, {pause / interval:.2%}, {size:.0f} MiB; resume {resume}"
+
+
+def checkpoint_pause(env: str) -> tuple[float, float]:
+    """The longest wait between two updates, which is the first checkpoint, and the time before."""
+    import trpo
+    from trpo.run.training import Update
+
+    spans = []
+
+    def note(update: Update) -> None:
+        now, times = time.perf_counter(), update.statistics
+        spans.append((now - times["time/collect"] - times["time/update"], now))
+        if update.steps > 105_000:
+            update.stop()
+
+    trpo.fit(env, estimator="action_value", run_dir=env, evaluation={"episodes": 0}, callback=note)
+    return max((start - end, end - spans[0][0]) for (_, end), (start, _) in pairwise(spans))
+
+
 def ranks() -> Rows:
     for env, batch, steps in [
         ("Ant-v5", 2048, 40960),
@@ -143,7 +171,7 @@ def sharing() -> Rows:
 
 
 SUITES: dict[str, Callable[[], Rows]] = {
-    suite.__name__: suite for suite in (growth, commands, ranks, sharing)
+    suite.__name__: suite for suite in (growth, commands, replay, ranks, sharing)
 }
 
 

@@ -1,7 +1,7 @@
 """Train the presets on seeds that were not used to tune them, and print the table of scores.
 
-It can be stopped at any moment: the same command continues it. Each job has one core, and is scored
-by its final policy's deterministic episodes.
+It can be stopped at any moment: the same command continues it. Each job is scored by its final
+policy's deterministic episodes.
 
 tasks:
   mujoco    the six locomotion tasks, 20 episodes each
@@ -38,10 +38,18 @@ TASKS = {
     ],
     "untuned": ["InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1"],
 }
+SEEDS, SECOND_SEEDS = range(100, 105), range(200, 205)
+# These presets, and those of action_value, were chosen with their scores on SEEDS in view.
+USES_SECOND_SEEDS = {"Swimmer-v5", "LunarLander-v3", "LunarLanderContinuous-v3"}
 UNTUNED_STEPS = 200_000
 PEER = Path(__file__).parent / "peers" / "sb3_learning.py"
 PEER_SHARE = 0.95
 SMOOTHING_UPDATES = 10
+
+
+def held_out_seeds(env: str, trainer: str) -> range:
+    is_second = trainer == "action_value" or (trainer == "gae" and env in USES_SECOND_SEEDS)
+    return SECOND_SEEDS if is_second else SEEDS
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Job:
         path = self.folder / "summary.json"
         return json.loads(path.read_text()) if path.exists() else None
 
-    def run(self) -> None:
+    def run(self, cores: int) -> None:
         if self.summary():
             return
         is_untuned = self.env in TASKS["untuned"]
@@ -68,11 +76,11 @@ class Job:
         if self.trainer == "sb3-contrib":
             command = [str(PEER), self.env, f"--seed={self.seed}", f"--episodes={episodes}"]
             command += [f"--steps={UNTUNED_STEPS if is_untuned else 10**6}"]
-            command += [f"--settings={'default' if is_untuned else 'tuned'}"]
+            command += [f"--settings={'default' if is_untuned else 'tuned'}", f"--threads={cores}"]
         else:
             command = ["-m", "trpo.train", f"env={self.env}", f"estimator={self.trainer}"]
             command += [f"seed={self.seed}", f"run_dir={self.folder}", "resume=auto"]
-            command += ["workers=1", "threads=1", "evaluation.every=null"]
+            command += [f"workers={cores}", f"threads={cores}", "evaluation.every=null"]
             command += [f"evaluation.episodes={episodes}"]
             command += [f"total_steps={UNTUNED_STEPS}"] * is_untuned
         result = subprocess.run([sys.executable, *command], capture_output=True, text=True)
@@ -92,6 +100,11 @@ class Job:
         return float(history.seconds_at(reached[0])) if len(reached) else np.inf
 
 
+def seeds_in_words(seeds: list[int]) -> str:
+    is_run = len(seeds) > 2 and seeds == list(range(seeds[0], seeds[-1] + 1))
+    return f"{seeds[0]} to {seeds[-1]}" if is_run else ", ".join(map(str, seeds))
+
+
 def table_row(jobs: list[Job], peer_summaries: list[dict[str, Any]]) -> list[str]:
     summaries = [summary for job in jobs if (summary := job.summary())]
     scores = [summary["eval_return_mean"] for summary in summaries]
@@ -106,6 +119,7 @@ def table_row(jobs: list[Job], peer_summaries: list[dict[str, Any]]) -> list[str
         jobs[0].env,
         jobs[0].trainer,
         f"{summaries[0]['steps']:,}",
+        seeds_in_words([job.seed for job in jobs]),
         f"{statistics.mean(scores):,.{digits}f}{spread}",
         "; ".join(f"{score:,.{digits}f}" for score in scores),
         f"{statistics.mean(summary['train_seconds'] for summary in summaries):,.0f}",
@@ -118,8 +132,8 @@ def print_table(jobs: list[Job]) -> None:
     for job in jobs:
         if job.summary():
             groups.setdefault((job.env, job.trainer), []).append(job)
-    header = ["Task", "Trainer", "Steps", "Return", "By seed", "Seconds"]
-    rows = [[*header, "Seconds to 95% of sb3-contrib's training return"], ["---"] * 7]
+    header = ["Task", "Trainer", "Steps", "Seeds", "Return", "By seed", "Seconds"]
+    rows = [[*header, "Seconds to 95% of sb3-contrib's training return"], ["---"] * 8]
     for (env, _), members in groups.items():
         peers = [
             summary for job in groups.get((env, "sb3-contrib"), []) if (summary := job.summary())
@@ -136,9 +150,10 @@ def main() -> None:
     add = parser.add_argument
     add("tasks", nargs="*", default=["mujoco"], metavar="task", help="default: mujoco")
     add("--trainers", nargs="+", default=["gae"], choices=["gae", "action_value", "sb3-contrib"])
-    add("--seeds", nargs="+", type=int, default=range(100, 105), help="default: 100 to 104")
+    add("--seeds", nargs="+", type=int, help="default: five that tuning never saw")
     add("--folder", type=Path, default=Path("runs/scores"))
-    add("--jobs", type=int, default=usable_cores(), help="how many run at once")
+    add("--cores", type=int, default=1, help="for each job; default: 1")
+    add("--jobs", type=int, help="how many run at once; default: as many as the cores allow")
     add("--report", action="store_true", help="train nothing; tabulate what has finished")
     options = parser.parse_args()
     jobs = [
@@ -146,11 +161,11 @@ def main() -> None:
         for task in options.tasks
         for env in TASKS.get(task, [task])
         for trainer in options.trainers
-        for seed in options.seeds
+        for seed in options.seeds or held_out_seeds(env, trainer)
     ]
     if not options.report:
-        with ThreadPoolExecutor(options.jobs) as pool:
-            list(pool.map(Job.run, jobs))
+        with ThreadPoolExecutor(options.jobs or max(1, usable_cores() // options.cores)) as pool:
+            list(pool.map(lambda job: job.run(options.cores), jobs))
     print_table(jobs)
 
 

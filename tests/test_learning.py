@@ -112,7 +112,7 @@ def test_memory(memory, kwargs, fit):
         {"network": tasks.Noisy},
         {
             "estimator": "action_value",
-            "action_value": {"minibatches": 16, "hidden_sizes": [32, 32]},
+            "action_value": {"minibatches": 16, "hidden_sizes": [32, 32], "gae_share": 0},
         },
         {"estimator": "action_value", "action_value": {"minibatches": 8, "gae_share": 0.5}},
     ],

@@ -40,6 +40,14 @@ def test_layers_apply_in_order():
     assert (settings.gamma, settings.seed, settings.total_steps) == (0.5, 7, preset["total_steps"])
 
 
+def test_the_action_value_estimator_keeps_what_a_preset_knows():
+    """Without its wide noise and long horizon, the car never reaches the flag."""
+    env = "MountainCarContinuous-v0"
+    plain, mixed = (resolved(env=env, estimator=name) for name in ("gae", "action_value"))
+    assert (mixed.gamma, mixed.policy.log_std) == (plain.gamma, plain.policy.log_std)
+    assert mixed.policy.final_log_std is not None and plain.policy.final_log_std is None
+
+
 def test_a_presets_schedule_never_exceeds_the_users_limit():
     limits = resolved(env="Pendulum-v1", trust_region={"max_kl": 1e-4}).trust_region
     assert limits.final_max_kl == 1e-4

@@ -1,4 +1,5 @@
-# Q alone learns slowly with 17 joints; an even mix with GAE does not.
-action_value: {gae_share: 0.5, minibatches: 32, replay_size: 100_000}
+# Each step has 348 inputs to store.
+action_value: {replay_size: 100_000}
+# It is still learning at the end, so it keeps more noise and larger steps.
 trust_region: {final_max_kl: 0.015}
 policy: {log_std: -0.4, final_log_std: -1.3}

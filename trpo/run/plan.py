@@ -134,12 +134,14 @@ def new_plan(given: Layer, code: Code, donor: Checkpoint | None = None) -> Plan:
     if donor:
         require_same_spaces(donor.interface, interface)
 
-    names = [f"spaces/{kind}" for kind in _kinds(recipe, interface)] + presets
+    uses_action_value = asked.estimator == "action_value"
+    names = [f"spaces/{kind}" for kind in _kinds(recipe, interface)]
+    names += ["action_value/defaults"] * uses_action_value + presets
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
-    if asked.estimator == "action_value":
+    if uses_action_value:
         presets.append(f"action_value/{env_id}")
-        names += ["action_value/defaults", presets[-1]]
+        names.append(presets[-1])
     settings = config.new_settings([packaged(name) for name in names], given)
     applied = " and ".join(f"{name}.yaml" for name in presets if packaged(name))
     origin = f"preset {applied}" if applied else "no preset, defaults chosen from the spaces"
