@@ -38,9 +38,15 @@ TASKS = {
     ],
     "untuned": ["InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1"],
 }
-SEEDS, SECOND_SEEDS = range(100, 105), range(200, 205)
-# These presets, and those of action_value, were chosen with their scores on SEEDS in view.
-USES_SECOND_SEEDS = {"Swimmer-v5", "LunarLander-v3", "LunarLanderContinuous-v3"}
+SEED_COUNT = 5
+FIRST_SEEDS = {"gae": 100, "sb3-contrib": 100, "action_value": 200}
+# A preset that is revised after its score has been seen moves on to the next hundred.
+REVISED = {
+    ("Swimmer-v5", "gae"): 200,
+    ("LunarLanderContinuous-v3", "gae"): 200,
+    ("LunarLander-v3", "gae"): 300,
+    ("HalfCheetah-v5", "action_value"): 300,
+}
 UNTUNED_STEPS = 200_000
 PEER = Path(__file__).parent / "peers" / "sb3_learning.py"
 PEER_SHARE = 0.95
@@ -48,8 +54,8 @@ SMOOTHING_UPDATES = 10
 
 
 def held_out_seeds(env: str, trainer: str) -> range:
-    is_second = trainer == "action_value" or (trainer == "gae" and env in USES_SECOND_SEEDS)
-    return SECOND_SEEDS if is_second else SEEDS
+    first = REVISED.get((env, trainer), FIRST_SEEDS[trainer])
+    return range(first, first + SEED_COUNT)
 
 
 @dataclass(frozen=True)
@@ -149,7 +155,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("tasks", nargs="*", default=["mujoco"], metavar="task", help="default: mujoco")
-    add("--trainers", nargs="+", default=["gae"], choices=["gae", "action_value", "sb3-contrib"])
+    add("--trainers", nargs="+", default=["gae"], choices=FIRST_SEEDS)
     add("--seeds", nargs="+", type=int, help="default: five that tuning never saw")
     add("--folder", type=Path, default=Path("runs/scores"))
     add("--cores", type=int, default=1, help="for each job; default: 1")

@@ -53,6 +53,13 @@ def test_a_presets_schedule_never_exceeds_the_users_limit():
     assert limits.final_max_kl == 1e-4
 
 
+def test_a_presets_limit_may_rise_until_the_user_sets_one():
+    rising = [{"trust_region": {"max_kl": 0.01, "final_max_kl": 0.05}}]
+    assert config.new_settings(rising, {}).trust_region.final_max_kl == 0.05
+    capped = config.new_settings(rising, {"trust_region": {"max_kl": 0.02}})
+    assert capped.trust_region.final_max_kl == 0.02
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows(encoding):
     text = "# réglages\r\ntotal_steps: 1e6\r\nbatch_size: 1_024\r\ncritic.learning_rate: 3e-4\r\n"

@@ -136,7 +136,7 @@ def new_settings(layers: list[Layer], given: Layer) -> Settings:
     settings = settings_from(*layers, given)
     named, yielded = dict(dotted(given)), {}
     limit, final = settings.trust_region.max_kl, settings.trust_region.final_max_kl
-    if final is not None:
+    if final is not None and "trust_region.max_kl" in named:
         yielded["trust_region.final_max_kl"] = min(limit, final)
     if settings.stop_at_return is not None:
         often = max(1, settings.total_steps // EVALUATIONS_WHEN_STOPPING)
