@@ -119,7 +119,7 @@ def replay() -> Rows:
     for env in ("HalfCheetah-v5", "Humanoid-v5"):
         pause, interval = checkpoint_pause(env)
         size = sum(path.stat().st_size for path in Path(env).glob("checkpoints/*")) / 2**20
-        resume = seconds("-m", "trpo.train", f"resume={env}")
+        resume = seconds("-m", "trpo.train", f"resume={env}", "total_steps=100000")
         yield env, f"{pause:.2f} s, {pause / interval:.2%}, {size:.0f} MiB; resume {resume}"
 
 
