@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from support import advance, learner, next_segment
+from test_update import in_float64
 from torch.testing import assert_close
 
 from trpo.action_value import BOUND_PENALTY
@@ -87,7 +88,7 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share):
     noise = torch.tensor(np.random.default_rng(1).standard_normal((batch.size, 2), np.float32))
     q = copy.deepcopy(estimator.target).double()
     advantages = estimate.surrogate(None, torch.ones(batch.size), slice(0, batch.size))
-    old = copy.deepcopy(policy).double()
+    old = in_float64(policy)
 
     def gaussian(twin):
         return torch.distributions.Normal(twin.network(inputs)[0], twin.heads[0].log_std.exp())
@@ -106,7 +107,7 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share):
     assert_close(objective.gradient().double(), gradient, atol=1e-5, rtol=1e-3)
 
     agent.flat += 0.02 * torch.randn_like(agent.flat)
-    improvement = reference(copy.deepcopy(policy).double()) - reference(old)
+    improvement = reference(in_float64(policy)) - reference(old)
     assert objective.measure()[0] == pytest.approx(improvement.item(), rel=1e-3)
 
 

@@ -41,7 +41,6 @@ def test_layers_apply_in_order():
 
 
 def test_the_action_value_estimator_keeps_what_a_preset_knows():
-    """Without its wide noise and long horizon, the car never reaches the flag."""
     env = "MountainCarContinuous-v0"
     plain, mixed = (resolved(env=env, estimator=name) for name in ("gae", "action_value"))
     assert (mixed.gamma, mixed.policy.log_std) == (plain.gamma, plain.policy.log_std)
