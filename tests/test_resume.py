@@ -10,7 +10,9 @@ from support import assert_same_run, events, saved_steps, scalars, summary
 
 import trpo
 from trpo.agent import Agent
+from trpo.replay import Replay
 from trpo.rollout import episodes
+from trpo.run import saving
 from trpo.run.checkpoint import Checkpoint
 from trpo.run.evaluation import Evaluator
 
@@ -180,6 +182,20 @@ def test_the_replay_is_appended_and_pruned(fit):
     spans = Checkpoint.read("run").progress.replay_files
     assert len(spans) == len(list(Path("run/checkpoints").glob("replay-*"))) == 2
     assert spans[0][1] == spans[1][0]
+
+
+def test_a_replay_in_many_pieces_survives_a_stop_between_two(fit, monkeypatch):
+    fit("Walk-v0", run_dir="whole", **SCHEDULED, **ACTION_VALUE)
+    monkeypatch.setattr(saving, "PIECE_BYTES", 2000)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_after(patch, Replay, "span", 12)
+        fit("Walk-v0", run_dir="broken", **SCHEDULED, **ACTION_VALUE)
+    assert saved_steps("broken") > 256
+    fit("Walk-v0", run_dir="broken", resume="auto", **SCHEDULED, **ACTION_VALUE)
+    assert_same_history("whole", "broken")
+    pieces = saving.read_replay(Path("broken"), Checkpoint.read("broken").progress)
+    assert len(pieces) == len(list(Path("broken/checkpoints").glob("replay-*"))) > 4
+    assert all(sum(values.nbytes for values in rows.values()) <= 2000 for _, rows in pieces)
 
 
 def test_a_callback_or_a_goal_stops_the_run(fit):

@@ -19,6 +19,10 @@ class Replay:
         self.columns: Columns = {}
         self.end = 0
 
+    @property
+    def row_bytes(self) -> int:
+        return sum(values[0].nbytes for values in self.columns.values())
+
     def append(self, rows: Columns) -> None:
         count = len(next(iter(rows.values())))
         places = torch.arange(self.end, self.end + count, device=self.device) % self.capacity

@@ -13,6 +13,9 @@ from trpo.run.checkpoint import Checkpoint, Progress, Tensors, read_tensors, wri
 from trpo.run.files import checkpoint_path
 from trpo.settings import Settings
 
+# Writing copies a piece three times. Copies this small reuse their memory, which is much faster.
+PIECE_BYTES = 2**23
+
 
 class Snapshot(NamedTuple):
     """Nothing in it changes afterwards, so it can be saved whatever interrupts the next update."""
@@ -58,9 +61,10 @@ class Saver:
             return []
         oldest = self.replay.start(end)
         files = [span for span in self.replay_files if span[1] > oldest]
-        if (start := files[-1][1] if files else oldest) < end:
-            write_tensors(_replay_path(self.folder, start, end), self.replay.span(start, end))
-            files.append([start, end])
+        rows = max(1, PIECE_BYTES // max(1, self.replay.row_bytes))
+        for start in range(files[-1][1] if files else oldest, end, rows):
+            files.append(span := [start, min(start + rows, end)])
+            write_tensors(_replay_path(self.folder, *span), self.replay.span(*span))
         return files
 
 
