@@ -59,6 +59,7 @@ action_value:                # used by estimator=action_value
   minibatch_size: 256
   learning_rate: 0.001
   replay_size: 200_000       # the latest steps that Q is fitted on
+  replayed_states: 0         # replayed states that join the batch's in the policy step
   return_steps: 3            # rewards summed in each target
   target_rate: 0.05          # how far the target network follows Q at each Adam step
   gae_share: 0.5             # share of the GAE surrogate; Q alone fails on some tasks

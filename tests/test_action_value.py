@@ -64,12 +64,12 @@ def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
             assert (found - action).tolist() == pytest.approx(expected, abs=0.2)
 
 
-@pytest.mark.parametrize("share", [0, 0.3])
-def test_the_line_search_measures_the_surrogate_that_was_differentiated(share):
+@pytest.mark.parametrize(("share", "replayed"), [(0, 0), (0.3, 0), (0, 200), (0.3, 200)])
+def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, replayed):
     with learner(
         "Walk-v0",
         estimator="action_value",
-        action_value={"gae_share": share, "minibatches": 8},
+        action_value={"gae_share": share, "minibatches": 8, "replayed_states": replayed},
         policy={"hidden_sizes": [4]},
     ) as one:
         advance(one, 3)
@@ -80,6 +80,12 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share):
         batch = Batch.of(next_segment(one), CPU)
         features = policy.encoder.features(batch.observations)
         estimate = agent.value(batch, features, one.resources)
+        advantages, steps = estimate.advantages, batch.size
+        if replayed:
+            generator = np.random.default_rng(2)
+            batch, estimate = estimator.add_replayed_states(policy, batch, estimate, generator)
+            features = policy.encoder.features(batch.observations)
+        assert batch.size == steps + replayed
         surrogate = estimator.surrogate(policy, features, estimate, np.random.default_rng(1))
         arguments = estimate.weights, surrogate, one.resources, np.random.default_rng(0)
         objective = BatchObjective(policy, batch, features, *arguments)
@@ -87,7 +93,6 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share):
     inputs = [features.select(slice(0, batch.size))[0].double()]
     noise = torch.tensor(np.random.default_rng(1).standard_normal((batch.size, 2), np.float32))
     q = copy.deepcopy(estimator.target).double()
-    advantages = estimate.surrogate(None, torch.ones(batch.size), slice(0, batch.size))
     old = in_float64(policy)
 
     def gaussian(twin):
@@ -100,15 +105,30 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share):
         excess = (new.loc.abs() - 1).relu().square().sum(1)
         assert excess.any()
         spread = estimate.advantage_moments.variance.sqrt()
-        mixed = (1 - share) * values / spread + share * ratios * advantages
-        return (mixed - BOUND_PENALTY * excess).mean()
+        own = ((1 - share) * values / spread - BOUND_PENALTY * excess).mean()
+        return own + share * (ratios[:steps] * advantages).mean()
 
     gradient = torch.cat([g.flatten() for g in torch.autograd.grad(reference(old), trainable(old))])
     assert_close(objective.gradient().double(), gradient, atol=1e-5, rtol=1e-3)
 
     agent.flat += 0.02 * torch.randn_like(agent.flat)
-    improvement = reference(in_float64(policy)) - reference(old)
-    assert objective.measure()[0] == pytest.approx(improvement.item(), rel=1e-3)
+    new = in_float64(policy)
+    improvement = reference(new) - reference(old)
+    kl = torch.distributions.kl_divergence(gaussian(old), gaussian(new)).sum(1).mean()
+    assert objective.measure() == pytest.approx((improvement.item(), kl.item()), rel=1e-3)
+
+
+def test_an_extended_batch_keeps_its_transitions():
+    with learner("Pendulum-v1", num_envs=2, batch_size=420) as one:
+        batch = Batch.of(next_segment(one), CPU)
+    assert batch.truncated.any()
+    states, samples = torch.randn(6, 3), torch.randn(6, 1)
+    longer = batch.extended([states], [samples])
+    assert torch.equal(longer.observations[0][batch.size : longer.size], states)
+    assert torch.equal(longer.samples[0][batch.size :], samples)
+    assert torch.equal(longer.at_steps(longer.observations[0]), batch.observations[0][: batch.size])
+    old, new = (each.observations[0][each.next_rows[each.valid]] for each in (batch, longer))
+    assert torch.equal(old, new)
 
 
 def test_the_replay_samples_the_latest_steps_only():

@@ -15,7 +15,10 @@ from trpo.curvature import conjugate_gradient
 from trpo.policy import Policy
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-ACTION_VALUE = {"estimator": "action_value", "action_value": {"minibatches": 2, "gae_share": 0.5}}
+ACTION_VALUE = {
+    "estimator": "action_value",
+    "action_value": {"minibatches": 2, "replayed_states": 40},
+}
 CASES = UPDATE_CASES | {
     "action value": ("Walk-v0", ACTION_VALUE),
     "thin curvature": ("Walk-v0", {"trust_region": {"curvature_fraction": 0.5}}),

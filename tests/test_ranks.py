@@ -54,7 +54,8 @@ def test_two_ranks_take_the_step_of_one_process(fit):
 EVERY_RANK = """
 import os, safetensors.torch, tasks
 from support import advance, learner
-with learner("Walk-v0", estimator="action_value", action_value={"minibatches": 3, "gae_share": 0.5},
+own = {"minibatches": 3, "replayed_states": 9}
+with learner("Walk-v0", estimator="action_value", action_value=own,
              network=tasks.Noisy(tasks.Walk().observation_space)) as one:
     advance(one, 3)
     safetensors.torch.save_file(one.snapshot.weights, os.environ["RANK"])

@@ -22,7 +22,10 @@ SCHEDULED = {
     "evaluation": {"every": 256, "episodes": 2},
     "checkpoint": {"every": 256},
 }
-ACTION_VALUE = {"estimator": "action_value", "action_value": {"replay_size": 300, "minibatches": 3}}
+ACTION_VALUE = {
+    "estimator": "action_value",
+    "action_value": {"replay_size": 300, "minibatches": 3, "replayed_states": 50},
+}
 CASES = {
     "plain": ("CartPole-v1", {}),
     "workers and memory": ("CartPole-v1", {"workers": 2, "policy": {"memory": "lstm"}}),

@@ -18,9 +18,12 @@ from trpo.run.checkpoint import read_tensors
 LATEST = Path("run/checkpoints/latest.safetensors")
 
 
-@pytest.mark.parametrize("name", ["pendulum", "recall"])
-def test_format_1_opens_acts_and_resumes(name):
-    shutil.copytree(TESTS / "fixtures" / "format-1" / name, "run")
+@pytest.mark.parametrize(
+    ("name", "replayed_states"),
+    [("format-1/pendulum", 0), ("format-1/recall", 0), ("format-2/pendulum", 32)],
+)
+def test_every_format_opens_acts_and_resumes(name, replayed_states):
+    shutil.copytree(TESTS / "fixtures" / name, "run")
     expected = json.loads(Path("run/expected.json").read_text())
     action, state = trpo.load("run").predict(**expected["predict"])
     np.testing.assert_allclose(action, expected["action"], atol=1e-5)
@@ -29,6 +32,7 @@ def test_format_1_opens_acts_and_resumes(name):
     steps = saved_steps("run")
     trpo.fit(resume="run", total_steps=steps + 1)
     assert saved_steps("run") > steps
+    assert trpo.load("run").settings.action_value.replayed_states == replayed_states
 
 
 def rewrite(**changes):
@@ -43,7 +47,7 @@ def rewrite(**changes):
         (lambda: LATEST.write_bytes(b""), "truncated"),
         (lambda: torch.save({"weight": torch.ones(1)}, LATEST), "not a checkpoint"),
         (lambda: LATEST.write_bytes(safetensors.torch.save({"a": torch.ones(1)})), "not a trpo"),
-        (lambda: rewrite(format_version="2"), "version 2.*upgrade trpo"),
+        (lambda: rewrite(format_version="3"), "version 3.*upgrade trpo"),
         (lambda: rewrite(settings="{"), "damaged"),
         (lambda: rewrite(action_space="[]"), "damaged"),
         (lambda: LATEST.unlink(), "there is no run at run"),

@@ -5,6 +5,7 @@
 The noise ε is drawn once per update, so the line search measures the function that was
 differentiated. Dividing by the advantages' spread puts both terms in the same units.
 Q is the target network: a running average, whose slope carries less of Adam's noise.
+Q needs no recorded action, so s can range over replayed states as well as the batch's.
 """
 
 from typing import cast
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trpo.advantages import multi_step_returns
 from trpo.batch import Batch, even_slices
@@ -86,12 +88,10 @@ class ActionValueEstimator(nn.Module):
         # Inputs and the policy's next actions are prepared for several minibatches at once.
         drawn = self.replay.sample(own.minibatches * size, generator)
         for numbers in drawn.split(size * max(1, resources.chunk_rows // size)):
-            inputs = self._inputs(policy, numbers)
-            next_inputs = self._inputs(policy, numbers + self.replay.read("to_next", numbers))
-            noise = torch.from_numpy(head.noise(generator, len(numbers))).to(numbers.device)
-            with torch.no_grad():
-                outputs, _ = policy.network(next_inputs)
-                next_actions = head.clip(head.distribution(outputs, None).sample(noise))
+            inputs = policy.encoder(self._observations(policy, numbers))
+            next_numbers = numbers + self.replay.read("to_next", numbers)
+            next_inputs = policy.encoder(self._observations(policy, next_numbers))
+            next_actions = head.clip(_sample(policy, next_inputs, generator))
             actions, sums, discounts = (
                 self.replay.read(name, numbers) for name in ("actions", "sums", "discounts")
             )
@@ -133,9 +133,24 @@ class ActionValueEstimator(nn.Module):
         }
         return rows | {f"observations.{i}": values for i, values in enumerate(batch.observations)}
 
-    def _inputs(self, policy: Policy, numbers: Tensor) -> list[Tensor]:
+    def _observations(self, policy: Policy, numbers: Tensor) -> list[Tensor]:
         leaves = range(len(policy.encoder.parts))
-        return policy.encoder([self.replay.read(f"observations.{i}", numbers) for i in leaves])
+        return [self.replay.read(f"observations.{i}", numbers) for i in leaves]
+
+    def add_replayed_states(
+        self, policy: Policy, batch: Batch, estimate: Estimate, generator: np.random.Generator
+    ) -> tuple[Batch, Estimate]:
+        """Spread Q's mean and the KL's over replayed states too. GAE's stays over the steps."""
+        each = -(-self.settings.action_value.replayed_states // self.settings.num_envs)
+        numbers = self.replay.sample(each * batch.valid.shape[1], generator)
+        observations = self._observations(policy, numbers)
+        samples = _sample(policy, policy.encoder(observations), generator)
+        steps = max(estimate.return_moments.samples, 1)
+        total, added = steps + each * self.settings.num_envs, (0, len(numbers))
+        return batch.extended(observations, [samples]), estimate._replace(
+            advantages=functional.pad(estimate.advantages * (total / steps), added),
+            weights=functional.pad(estimate.weights * (steps / total), added, value=1 / total),
+        )
 
     def surrogate(
         self, policy: Policy, features: Features, estimate: Estimate, generator: np.random.Generator
@@ -154,6 +169,13 @@ class ActionValueEstimator(nn.Module):
             return mixed - BOUND_PENALTY * excess
 
         return surrogate
+
+
+@torch.no_grad()
+def _sample(policy: Policy, inputs: list[Tensor], generator: np.random.Generator) -> Tensor:
+    head, (outputs, _) = _head(policy), policy.network(inputs)
+    noise = torch.from_numpy(head.noise(generator, len(outputs))).to(outputs.device)
+    return head.distribution(outputs, None).sample(noise)
 
 
 def _head(policy: Policy) -> BoxHead:

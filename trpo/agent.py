@@ -12,7 +12,7 @@ from trpo.distributions import Joint
 from trpo.estimators import AdvantageEstimator
 from trpo.heads import BoxHead
 from trpo.networks import Custom, share_storage, trainable
-from trpo.objective import BatchObjective
+from trpo.objective import BatchObjective, Surrogate
 from trpo.policy import Policy
 from trpo.resources import Resources
 from trpo.rollout.segment import Segment
@@ -62,11 +62,16 @@ class Agent(nn.Module):
         lesson = self.value.lesson(batch, features, estimate, seed)
         fitting = resources.start_fit(self.value.critic, lesson)
         measures: dict[str, Tensor] = {}
-        surrogate = estimate.surrogate
+        surrogate: Surrogate = estimate.surrogate
         if self.action_value:
             replaying = generator("action value")
             loss = self.action_value.fit(policy, batch, estimate, resources, replaying)
             measures["replay/loss"] = loss
+            if settings.action_value.replayed_states:
+                batch, estimate = self.action_value.add_replayed_states(
+                    policy, batch, estimate, replaying
+                )
+                features = policy.encoder.features(batch.observations)
             surrogate = self.action_value.surrogate(policy, features, estimate, replaying)
 
         limits = settings.trust_region

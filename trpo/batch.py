@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from trpo.observations import take
 from trpo.rollout.segment import Segment
@@ -75,6 +76,30 @@ class Batch:
         """The rows of `values` that belong to real transitions."""
         is_whole = len(self.valid_rows) == self.size
         return values[: self.size] if is_whole else take(values, self.valid_rows)
+
+    def extended(self, observations: list[Tensor], samples: list[Tensor]) -> "Batch":
+        """With rows that are no transitions after the steps, the same number per environment.
+
+        For a policy without memory or masks.
+        """
+        size, added = self.size, len(samples[0])
+
+        def padded(grid: Tensor) -> Tensor:
+            return functional.pad(grid, (0, 0, 0, added // grid.shape[1]))
+
+        pairs = zip(self.observations, observations, strict=True)
+        return Batch(
+            [torch.cat((own[:size], more, own[size:])) for own, more in pairs],
+            None,
+            None,
+            [torch.cat(pair) for pair in zip(self.samples, samples, strict=True)],
+            self.valid_rows,
+            padded(self.rewards),
+            padded(self.terminated),
+            padded(self.truncated),
+            padded(self.valid),
+            padded(self.next_rows + added * (self.next_rows >= size)),
+        )
 
     def chunks(self, most_rows: int) -> list[Chunk]:
         if self.states is None:

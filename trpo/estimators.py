@@ -8,21 +8,25 @@ from torch import Tensor, nn
 from trpo.advantages import generalized_advantages
 from trpo.batch import Batch, even_slices
 from trpo.critic import Critic, Lesson
+from trpo.distributions import Joint
 from trpo.networks import Custom, Network
 from trpo.normalization import Moments
-from trpo.objective import Surrogate
 from trpo.observations import Features, take
 from trpo.policy import Policy
 from trpo.resources import Resources
 
 
 class Estimate(NamedTuple):
-    surrogate: Surrogate
+    advantages: Tensor
+    """Standardised."""
     weights: Tensor
     """Each row's share of the mean over all ranks; zero for a step that was no transition."""
     returns: Tensor
     return_moments: Moments
     advantage_moments: Moments
+
+    def surrogate(self, joint: Joint, ratios: Tensor, rows: Tensor | slice) -> Tensor:
+        return ratios * take(self.advantages, rows)
 
     def explained_variance(self) -> Tensor:
         variance = self.return_moments.variance
@@ -75,9 +79,8 @@ class AdvantageEstimator(nn.Module):
         return_moments, advantage_moments = (
             Moments(both.samples, mean, variance) for mean, variance in zip(*both[1:], strict=True)
         )
-        standardized = ((advantages - both.mean[1]) * both.inverse_std()[1]).float()
         return Estimate(
-            lambda _, ratios, rows: ratios * take(standardized, rows),
+            ((advantages - both.mean[1]) * both.inverse_std()[1]).float(),
             batch.valid.flatten().float() / max(both.samples, 1),
             returns,
             return_moments,

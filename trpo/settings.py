@@ -64,6 +64,7 @@ class ActionValueSettings(Validated):
     minibatch_size: Count
     learning_rate: Positive
     replay_size: Count
+    replayed_states: Natural
     return_steps: Count
     target_rate: PositiveShare
     gae_share: Share

@@ -16,7 +16,7 @@ from trpo.run.files import checkpoint_path, write_atomically
 from trpo.settings import Settings
 from trpo.spaces import describe, rebuild
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Tensors = dict[str, Tensor]
 
 
@@ -93,13 +93,15 @@ class Checkpoint:
         tensors, texts = read_tensors(path)
         if texts.get("format") != '"trpo"':
             raise UsageError(f"{path} is not a trpo checkpoint")
-        if texts.get("format_version") != str(FORMAT_VERSION):
+        if texts.get("format_version") not in ("1", str(FORMAT_VERSION)):
             raise UsageError(
                 f"{path} has format version {texts.get('format_version')}, which is newer than "
                 f"this trpo reads ({FORMAT_VERSION}); upgrade trpo"
             )
         try:
             metadata: dict[str, Any] = {key: json.loads(text) for key, text in texts.items()}
+            if metadata["format_version"] == 1:
+                metadata["settings"]["action_value"]["replayed_states"] = 0
             spaces = (rebuild(metadata[f"{role}_space"]) for role in ("observation", "action"))
             return cls(
                 validate(Settings, metadata["settings"], ()),
