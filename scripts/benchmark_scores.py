@@ -45,7 +45,7 @@ REVISED = {
     ("Swimmer-v5", "gae"): 200,
     ("LunarLanderContinuous-v3", "gae"): 200,
     ("LunarLander-v3", "gae"): 300,
-    ("HalfCheetah-v5", "action_value"): 300,
+    ("HalfCheetah-v5", "action_value"): 400,
 }
 UNTUNED_STEPS = 200_000
 PEER = Path(__file__).parent / "peers" / "sb3_learning.py"
