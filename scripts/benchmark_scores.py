@@ -6,7 +6,7 @@ policy's deterministic episodes.
 tasks:
   mujoco    the six locomotion tasks, 20 episodes each
   small     classic control and Box2D, 100 episodes each
-  untuned   three tasks that have no preset, to compare defaults with sb3-contrib's
+  untuned   tasks that have no preset, to compare defaults with sb3-contrib's
   or any Gymnasium ID
 """
 
@@ -36,7 +36,16 @@ TASKS = {
         "LunarLanderContinuous-v3",
         "BipedalWalker-v3",
     ],
-    "untuned": ["InvertedDoublePendulum-v5", "Reacher-v5", "FrozenLake-v1"],
+    "untuned": [
+        "Reacher-v5",
+        "Pusher-v5",
+        "InvertedPendulum-v5",
+        "InvertedDoublePendulum-v5",
+        "HumanoidStandup-v5",
+        "BipedalWalkerHardcore-v3",
+        "FrozenLake-v1",
+        "FrozenLake8x8-v1",
+    ],
 }
 SEED_COUNT = 5
 FIRST_SEEDS = {"gae": 100, "sb3-contrib": 100, "action_value": 200}
