@@ -14,6 +14,7 @@ from support import TESTS, command, events, saved_steps, summary
 
 import trpo
 from trpo.run.checkpoint import read_tensors
+from trpo.run.history import find_groups
 
 LATEST = Path("run/checkpoints/latest.safetensors")
 
@@ -35,6 +36,13 @@ def test_every_format_opens_acts_and_resumes(name, replayed_states):
     assert trpo.load("run").settings.action_value.replayed_states == replayed_states
 
 
+def test_seeds_of_two_formats_form_one_curve():
+    shutil.copytree(TESTS / "fixtures" / "format-1" / "pendulum", "runs/old")
+    trpo.fit(config="runs/old/config.yaml", run_dir="runs/new", seed=1)
+    (group,) = find_groups([Path("runs")])
+    assert len(group.runs) == 2
+
+
 def rewrite(**changes):
     tensors, metadata = read_tensors(LATEST)
     LATEST.write_bytes(safetensors.torch.save(tensors, metadata | changes))
@@ -49,6 +57,7 @@ def rewrite(**changes):
         (lambda: LATEST.write_bytes(safetensors.torch.save({"a": torch.ones(1)})), "not a trpo"),
         (lambda: rewrite(format_version="3"), "version 3.*upgrade trpo"),
         (lambda: rewrite(settings="{"), "damaged"),
+        (lambda: rewrite(settings="[]"), "damaged"),
         (lambda: rewrite(action_space="[]"), "damaged"),
         (lambda: LATEST.unlink(), "there is no run at run"),
     ],

@@ -150,6 +150,11 @@ def new_settings(layers: list[Layer], given: Layer) -> Settings:
     return _consistent(settings_from(*layers, nested(yielded), given))
 
 
+def migrated(stored: Layer) -> Layer:
+    """A stored run's settings, with what format 1 lacks at the value that such a run had."""
+    return merge({"action_value": {"replayed_states": 0}}, stored)
+
+
 def resumed_settings(stored: Settings, given: Layer) -> Settings:
     """A stored run's settings with the changes that resuming allows."""
     old = as_layer(stored) | {"trust_code": False}

@@ -9,7 +9,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor, nn
 
-from trpo.config import as_layer, validate
+from trpo.config import as_layer, migrated, validate
 from trpo.errors import UsageError
 from trpo.rollout.environments import Interface
 from trpo.run.files import checkpoint_path, write_atomically
@@ -100,16 +100,14 @@ class Checkpoint:
             )
         try:
             metadata: dict[str, Any] = {key: json.loads(text) for key, text in texts.items()}
-            if metadata["format_version"] == 1:
-                metadata["settings"]["action_value"]["replayed_states"] = 0
             spaces = (rebuild(metadata[f"{role}_space"]) for role in ("observation", "action"))
             return cls(
-                validate(Settings, metadata["settings"], ()),
+                validate(Settings, migrated(metadata["settings"]), ()),
                 Interface(next(spaces), next(spaces), bool(metadata["masked"])),
                 validate(Progress, metadata["progress"], ()),
                 tensors,
             )
-        except (KeyError, TypeError, ValueError, AssertionError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, AssertionError) as error:
             raise UsageError(f"{path} is damaged: {type(error).__name__}: {error}") from None
 
 

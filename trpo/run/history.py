@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event
 
-from trpo.config import CHANGEABLE, dotted
+from trpo.config import CHANGEABLE, dotted, migrated
 from trpo.errors import UsageError
 from trpo.run.files import EVENTS
 
@@ -102,7 +102,7 @@ def find_groups(roots: list[Path]) -> list[Group]:
 def _distinguishing_settings(path: Path) -> dict[str, Any]:
     ignored = {"seed", "preset", *CHANGEABLE} - {"total_steps", "init_from"}
     try:
-        settings = dict(dotted(yaml.load(path.read_bytes(), yaml.CSafeLoader)))
+        settings = dict(dotted(migrated(yaml.load(path.read_bytes(), yaml.CSafeLoader))))
         return {"env": settings["env"]} | {
             key: value for key, value in settings.items() if key.split(".")[0] not in ignored
         }
