@@ -11,16 +11,15 @@ from torch.utils._pytree import tree_leaves
 
 import trpo
 from trpo.agent import Agent
+from trpo.config import merge
 from trpo.curvature import conjugate_gradient
 from trpo.policy import Policy
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-ACTION_VALUE = {
-    "estimator": "action_value",
-    "action_value": {"minibatches": 2, "replayed_states": 40},
-}
+ACTION_VALUE = {"estimator": "action_value", "action_value": {"minibatches": 2, "gae_share": 0.5}}
 CASES = UPDATE_CASES | {
     "action value": ("Walk-v0", ACTION_VALUE),
+    "replayed states": ("Walk-v0", merge(ACTION_VALUE, {"action_value": {"replayed_states": 40}})),
     "thin curvature": ("Walk-v0", {"trust_region": {"curvature_fraction": 0.5}}),
 }
 

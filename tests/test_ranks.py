@@ -54,7 +54,7 @@ def test_two_ranks_take_the_step_of_one_process(fit):
 EVERY_RANK = """
 import os, safetensors.torch, tasks
 from support import advance, learner
-own = {"minibatches": 3, "replayed_states": 9}
+own = {"minibatches": 3, "gae_share": 0.5, "replayed_states": REPLAYED}
 with learner("Walk-v0", estimator="action_value", action_value=own,
              network=tasks.Noisy(tasks.Walk().observation_space)) as one:
     advance(one, 3)
@@ -62,8 +62,9 @@ with learner("Walk-v0", estimator="action_value", action_value=own,
 """
 
 
-def test_ranks_hold_identical_weights():
-    Path("every_rank.py").write_text(EVERY_RANK)
+@pytest.mark.parametrize("replayed", [0, 9])
+def test_ranks_hold_identical_weights(replayed):
+    Path("every_rank.py").write_text(f"REPLAYED = {replayed}{EVERY_RANK}")
     for process in start_ranks("every_rank"):
         finish(process)
     torch.testing.assert_close(load_file("0"), load_file("1"), atol=0, rtol=0)

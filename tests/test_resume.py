@@ -10,6 +10,7 @@ from support import assert_same_run, events, saved_steps, scalars, summary
 
 import trpo
 from trpo.agent import Agent
+from trpo.config import merge
 from trpo.replay import Replay
 from trpo.rollout import episodes
 from trpo.run import saving
@@ -22,16 +23,14 @@ SCHEDULED = {
     "evaluation": {"every": 256, "episodes": 2},
     "checkpoint": {"every": 256},
 }
-ACTION_VALUE = {
-    "estimator": "action_value",
-    "action_value": {"replay_size": 300, "minibatches": 3, "replayed_states": 50},
-}
+ACTION_VALUE = {"estimator": "action_value", "action_value": {"replay_size": 300, "minibatches": 3}}
 CASES = {
     "plain": ("CartPole-v1", {}),
     "workers and memory": ("CartPole-v1", {"workers": 2, "policy": {"memory": "lstm"}}),
     "long episodes": ("Pendulum-v1", {}),
     "masks and images": ("Recall-v0", {"env_kwargs": {"image": True, "masked": True}}),
     "action value": ("Walk-v0", ACTION_VALUE),
+    "replayed states": ("Walk-v0", merge(ACTION_VALUE, {"action_value": {"replayed_states": 50}})),
     "own code": (lambda: tasks.Walk(), {"network": tasks.Noisy, "wrappers": [tasks.Doubled]}),
 }
 

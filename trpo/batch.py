@@ -1,7 +1,7 @@
 """A segment as tensors on the learning device, and its division into chunks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -88,17 +88,15 @@ class Batch:
             return functional.pad(grid, (0, 0, 0, added // grid.shape[1]))
 
         pairs = zip(self.observations, observations, strict=True)
-        return Batch(
-            [torch.cat((own[:size], more, own[size:])) for own, more in pairs],
-            None,
-            None,
-            [torch.cat(pair) for pair in zip(self.samples, samples, strict=True)],
-            self.valid_rows,
-            padded(self.rewards),
-            padded(self.terminated),
-            padded(self.truncated),
-            padded(self.valid),
-            padded(self.next_rows + added * (self.next_rows >= size)),
+        return replace(
+            self,
+            observations=[torch.cat((own[:size], more, own[size:])) for own, more in pairs],
+            samples=[torch.cat(pair) for pair in zip(self.samples, samples, strict=True)],
+            rewards=padded(self.rewards),
+            terminated=padded(self.terminated),
+            truncated=padded(self.truncated),
+            valid=padded(self.valid),
+            next_rows=padded(self.next_rows + added * (self.next_rows >= size)),
         )
 
     def chunks(self, most_rows: int) -> list[Chunk]:
