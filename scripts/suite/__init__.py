@@ -1,0 +1,1 @@
+"""The tasks on which the defaults are compared with other libraries' defaults."""
