@@ -36,7 +36,7 @@ print(json.dumps({"sizes": [round(sizes[update - 1], 1) for update in (100, 1000
 """
 COLLECTIVE = """
 import timeit, torch
-from trpo.ranks import Ranks
+from trpo.compute.ranks import Ranks
 ranks, values = Ranks(), torch.zeros(12_000)
 seconds = timeit.timeit(lambda: ranks.sum(values), number=500) / 500
 if ranks.is_first:
@@ -73,10 +73,10 @@ def seconds(*arguments: str) -> str:
 
 
 def commands() -> Rows:
-    from trpo.config import as_layer
-    from trpo.run.board import Board
-    from trpo.run.checkpoint import Checkpoint
-    from trpo.run.history import read_scalars
+    from trpo.reporting.events import Board
+    from trpo.reporting.history import read_scalars
+    from trpo.settings.layers import as_layer
+    from trpo.storage.checkpoint import Checkpoint
 
     yield "`trpo.train --help`", seconds("-m", "trpo.train", "--help")
     yield (

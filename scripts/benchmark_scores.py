@@ -22,8 +22,8 @@ from typing import Any
 
 import numpy as np
 
-from trpo.machine import usable_cores
-from trpo.run.history import History, read_scalars
+from trpo.compute.machine import usable_cores
+from trpo.reporting.history import History, read_scalars
 
 TASKS = {
     "mujoco": ["HalfCheetah-v5", "Humanoid-v5", "Ant-v5", "Walker2d-v5", "Hopper-v5", "Swimmer-v5"],

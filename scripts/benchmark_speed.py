@@ -28,7 +28,7 @@ from peers import measure
 from peers.measure import MeasurementError, Result
 from peers.work import PREDICT_SIZES, Work
 
-from trpo.machine import usable_cores
+from trpo.compute.machine import usable_cores
 
 PEERS = {"sb3-contrib": "sb3_speed", "skrl": "skrl_speed", "tianshou": "tianshou_speed"}
 TRAINERS = ["trpo", "trpo-one-worker", *PEERS, "simulator"]

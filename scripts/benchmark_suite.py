@@ -4,18 +4,14 @@ It can be stopped at any moment: the same command continues it. The peers' resul
 scripts/suite/peers.jsonl, so each of their runs is made once.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from suite.tasks import EPISODES, MAX_EPISODE_STEPS, TASKS, Task
+from suite.tasks import TASKS, Task
 
 SCRIPTS = Path(__file__).resolve().parent
 PEER_RESULTS = SCRIPTS / "suite" / "peers.jsonl"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
-from trpo.run.checkpoint import Checkpoint
-from trpo.run.history import read_scalars
+from trpo.reporting.history import read_scalars
+from trpo.storage.checkpoint import Checkpoint
 
 # A checkpoint at every update, so that many kills land in the middle of a write.
 SETTINGS = ["env=Pendulum-v1", "num_envs=4", "batch_size=128", "workers=2", "resume=auto"]

@@ -12,12 +12,12 @@ import gymnasium
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from trpo.arithmetic import exact_arithmetic
-from trpo.ranks import Ranks
-from trpo.run.checkpoint import Checkpoint
-from trpo.run.code import Code
-from trpo.run.learner import Learner
+from trpo.compute.arithmetic import exact_arithmetic
+from trpo.compute.ranks import Ranks
 from trpo.run.plan import make_plan
+from trpo.run.trainer import Learner
+from trpo.run.user_code import Code
+from trpo.storage.checkpoint import Checkpoint
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

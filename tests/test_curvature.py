@@ -6,8 +6,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from trpo.curvature import conjugate_gradient, flat_gradient, hessian_vector_product
-from trpo.layers import Convolution, Linear, tanh
-from trpo.memory import GRU, LSTM
+from trpo.models.acceleration import Convolution, Linear, tanh
+from trpo.models.memory import GRU, LSTM
 
 
 def test_a_quadratic():

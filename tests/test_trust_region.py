@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from trpo.config import settings_from
+from trpo.settings.layers import settings_from
 from trpo.trust_region import trust_region_step
 
 SETTINGS = replace(settings_from().trust_region, damping=0.0, cg_tolerance=0.0)

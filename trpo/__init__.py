@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from trpo.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from trpo.networks import Custom
-    from trpo.policy import Policy
+    from trpo.models.networks import Custom
+    from trpo.models.policy import Policy
     from trpo.run.training import Callback
 
 __all__ = ["RunError", "UsageError", "export_onnx", "fit", "load"]
@@ -33,9 +33,9 @@ def fit(
     `wrappers` may be Python objects. `callback` is given an `Update` after each update. The run
     is written to `policy.run_dir`.
     """
-    from trpo import config
-    from trpo.run.code import Code
     from trpo.run.training import train
+    from trpo.run.user_code import Code
+    from trpo.settings import layers as config
 
     if not (env is None or isinstance(env, str) or callable(env)):
         raise UsageError("env must be a Gymnasium ID or a function that returns a new environment")
@@ -56,8 +56,8 @@ def load(
 
     A run with its own network needs that `network` again, or `trust_code` to import it by name.
     """
-    from trpo.run.checkpoint import Checkpoint
-    from trpo.run.code import stored_policy
+    from trpo.run.user_code import stored_policy
+    from trpo.storage.checkpoint import Checkpoint
 
     policy = stored_policy(Checkpoint.read(run, checkpoint), network, trust_code)
     policy.run_dir = Path(run)
@@ -66,6 +66,6 @@ def load(
 
 def export_onnx(policy: "Policy", output: str | Path) -> None:
     """Write `policy` as one ONNX file, from raw observations to ready actions."""
-    from trpo.run.onnx import write_onnx
+    from trpo.storage.onnx import write_onnx
 
     write_onnx(policy, str(output))

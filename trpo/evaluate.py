@@ -21,9 +21,9 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from trpo.cli import import_torch, read_options, run_command
+from trpo.cli.commands import import_torch, read_options, run_command
 from trpo.errors import UsageError
-from trpo.settings import Count, Natural, Validated
+from trpo.settings.schema import Count, Natural, Validated
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ def command(arguments: list[str]) -> None:
     options = read_options(Options, arguments, paths=("run", "video"))
 
     import_torch()
-    from trpo.arithmetic import exact_arithmetic
-    from trpo.run import video
-    from trpo.run.checkpoint import Checkpoint
-    from trpo.run.code import Code, require_trust, stored_policy
-    from trpo.run.evaluation import Evaluator, evaluation_size
-    from trpo.run.files import output_path
+    from trpo.compute.arithmetic import exact_arithmetic
+    from trpo.reporting import video
+    from trpo.rollout.evaluation import Evaluator, evaluation_size
     from trpo.run.plan import require_same_spaces
+    from trpo.run.user_code import Code, require_trust, stored_policy
+    from trpo.storage.checkpoint import Checkpoint
+    from trpo.storage.files import output_path
 
     if options.render and not video.has_display():
         raise UsageError("render=true needs a display; use video=FILE.mp4 instead")

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 import trpo
-from trpo.cli import read_options, run_command
-from trpo.settings import Validated
+from trpo.cli.commands import read_options, run_command
+from trpo.settings.schema import Validated
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from trpo.cli import read_options, run_command, unquoted
-from trpo.run.files import output_path, replacing
-from trpo.settings import Validated
+from trpo.cli.commands import read_options, run_command, unquoted
+from trpo.settings.schema import Validated
+from trpo.storage.files import output_path, replacing
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class Options(Validated):
 def command(arguments: list[str]) -> None:
     options = read_options(Options, arguments, paths=("runs", "output", "csv"))
 
-    from trpo.run.curves import draw, score_table
-    from trpo.run.history import find_groups
+    from trpo.reporting.curves import draw, score_table
+    from trpo.reporting.history import find_groups
 
     is_list = options.runs.startswith("[") and not Path(options.runs).exists()
     names = options.runs.strip("[]").split(",") if is_list else [options.runs]

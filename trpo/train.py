@@ -11,11 +11,11 @@ Below is every setting with its default. Defaults chosen from the environment's 
 over these, then its preset, then your file, then the command line. --hydra-help has Hydra's flags.
 """
 
-from trpo.cli import run_command
+from trpo.cli.commands import run_command
 
 
 def usage() -> str:
-    from trpo.config import CONFIGS
+    from trpo.settings.layers import CONFIGS
 
     presets = sorted(
         path.relative_to(CONFIGS / "env").with_suffix("").as_posix()
@@ -26,7 +26,7 @@ def usage() -> str:
 
 
 def command(arguments: list[str]) -> None:
-    from trpo.launch import launch
+    from trpo.cli.launch import launch
 
     launch(arguments)
 

@@ -7,7 +7,7 @@ from typing import Protocol
 from torch import Tensor
 
 from trpo.curvature import Product, conjugate_gradient
-from trpo.settings import TrustRegionSettings
+from trpo.settings.schema import TrustRegionSettings
 
 
 class Objective(Protocol):

@@ -1,1 +1,1 @@
-"""Making environments and collecting experience from them."""
+"""A policy acting in environments, to collect experience or to be scored."""

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trpo.policy import Policy
-from trpo.rollout.pools import End, Pool
-from trpo.spaces import Array
+from trpo.environments.pools import End, Pool
+from trpo.environments.spaces import Array
+from trpo.models.policy import Policy
 
 
 class Actor:

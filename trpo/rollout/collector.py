@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from trpo.compute.seeding import derive_seed, seed_global_generators, stream
+from trpo.environments.factory import Interface, Recipe
+from trpo.environments.pools import Fault, Pool, SinglePool, VectorPool
 from trpo.errors import RunError
-from trpo.policy import Policy
+from trpo.models.policy import Policy
 from trpo.rollout.actor import Actor
-from trpo.rollout.environments import Interface, Recipe
 from trpo.rollout.episodes import Episodes
-from trpo.rollout.pools import Fault, Pool, SinglePool, VectorPool
 from trpo.rollout.segment import Segment
-from trpo.seeding import derive_seed, seed_global_generators, stream
 
 WATCH_SECONDS = 0.5
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trpo.environments.spaces import Array
 from trpo.rollout.segment import Segment, concatenate
-from trpo.spaces import Array
 
 LONGEST_REPLAY = 30_000
 

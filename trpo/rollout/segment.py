@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trpo.spaces import Array
+from trpo.environments.spaces import Array
 
 
 @dataclass(frozen=True)

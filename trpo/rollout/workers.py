@@ -14,10 +14,10 @@ from multiprocessing.connection import wait
 import torch
 from torch import Tensor
 
-from trpo.critic import Critic, Lesson
-from trpo.networks import share_storage
-from trpo.policy import Policy
-from trpo.rollout.child import CLOSING_SECONDS, Child
+from trpo.compute.processes import CLOSING_SECONDS, Child
+from trpo.models.critic import Critic, Lesson
+from trpo.models.networks import share_storage
+from trpo.models.policy import Policy
 from trpo.rollout.collector import Collector, Source
 from trpo.rollout.episodes import Episodes
 from trpo.rollout.segment import Segment

@@ -1,1 +1,1 @@
-"""A run: its loop, and everything that it reads and writes."""
+"""The plan of a run, and its loop."""

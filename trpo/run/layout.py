@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from trpo.compute.machine import usable_cores, usable_memory
+from trpo.compute.ranks import Ranks
 from trpo.errors import UsageError
-from trpo.machine import usable_cores, usable_memory
-from trpo.policy import Policy
-from trpo.ranks import Ranks
+from trpo.models.policy import Policy
 from trpo.rollout.workers import share_out
 
 # Below this, a worker's messages cost more than its steps save.

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from gymnasium import spaces
 
-from trpo import config
-from trpo.config import Layer, packaged
+from trpo.compute.ranks import Ranks
+from trpo.environments.factory import Interface, Recipe, find_spec
+from trpo.environments.spaces import describe, leaves
 from trpo.errors import UsageError
-from trpo.networks import SMALLEST_NATURE_SIDE, Custom
-from trpo.observations import Encoder
-from trpo.ranks import Ranks
-from trpo.rollout.environments import Interface, Recipe, find_spec
-from trpo.run.checkpoint import Checkpoint
-from trpo.run.code import Code, require_trust
-from trpo.run.files import checkpoint_path, holds_run, locked, new_folder_name
-from trpo.settings import Settings
-from trpo.spaces import describe, leaves
+from trpo.models.encoder import Encoder
+from trpo.models.networks import SMALLEST_NATURE_SIDE, Custom
+from trpo.run.user_code import Code, require_trust
+from trpo.settings import layers as config
+from trpo.settings.layers import Layer, packaged
+from trpo.settings.schema import Settings
+from trpo.storage.checkpoint import Checkpoint
+from trpo.storage.files import checkpoint_path, holds_run, locked, new_folder_name
 
 
 @dataclass(frozen=True)

@@ -12,19 +12,19 @@ from typing import Any
 
 import yaml
 
-from trpo.config import as_layer
 from trpo.errors import RunError
-from trpo.naming import PYTHON_OBJECT
-from trpo.run import video
-from trpo.run.board import Board
-from trpo.run.checkpoint import Progress
-from trpo.run.code import imports
-from trpo.run.display import Display
-from trpo.run.evaluation import Evaluator, evaluation_size
-from trpo.run.files import write_atomically
-from trpo.run.learner import Learner
+from trpo.reporting import video
+from trpo.reporting.console import Display
+from trpo.reporting.events import Board
+from trpo.rollout.evaluation import Evaluator, evaluation_size
 from trpo.run.plan import Plan
-from trpo.run.saving import Saver
+from trpo.run.trainer import Learner
+from trpo.run.user_code import imports
+from trpo.settings.layers import as_layer
+from trpo.settings.names import PYTHON_OBJECT
+from trpo.storage.checkpoint import Progress
+from trpo.storage.files import write_atomically
+from trpo.storage.saving import Saver
 
 MOST_SECONDS_BETWEEN_CHECKPOINTS = 300.0
 LIBRARIES = ("trpo", "torch", "gymnasium", "numpy", "hydra-core", "tensorboard", "mujoco", "ale-py")

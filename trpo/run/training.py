@@ -4,17 +4,17 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from trpo.arithmetic import exact_arithmetic
-from trpo.config import Layer
-from trpo.interrupts import interruptible
-from trpo.policy import Policy
-from trpo.ranks import Ranks
-from trpo.run import video
-from trpo.run.code import Code
-from trpo.run.files import locked
-from trpo.run.learner import Learner
+from trpo.compute.arithmetic import exact_arithmetic
+from trpo.compute.interrupts import interruptible
+from trpo.compute.ranks import Ranks
+from trpo.models.policy import Policy
+from trpo.reporting import video
 from trpo.run.plan import Plan, make_plan, require_unused
 from trpo.run.recorder import Recorder
+from trpo.run.trainer import Learner
+from trpo.run.user_code import Code
+from trpo.settings.layers import Layer
+from trpo.storage.files import locked
 
 
 @dataclass

@@ -1,0 +1,140 @@
+"""The action-value estimator, against values worked by hand and float64 differences."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from learning.test_update import in_float64
+from support import advance, learner, next_segment
+from torch.testing import assert_close
+
+from trpo.learning.action_value import BOUND_PENALTY
+from trpo.learning.batch import Batch
+from trpo.learning.objective import BatchObjective
+from trpo.learning.replay import Replay
+from trpo.models.networks import trainable
+
+CPU = torch.device("cpu")
+
+
+class Countdown(gymnasium.Env):
+    """Three steps, each paying 10 plus the action. The observation is the steps that are left."""
+
+    observation_space = spaces.Box(0, 3, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, terminates):
+        self.terminates = terminates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 3
+        return np.float32([3]), {}
+
+    def step(self, action):
+        self.left -= 1
+        ends = self.left == 0
+        # Cut short, the last state looks like the first, so the rewards never end.
+        observation = np.float32([self.left or 3 * (not self.terminates)])
+        endings = ends and self.terminates, ends and not self.terminates
+        return observation, 10 + float(action[0]), *endings, {}
+
+
+@pytest.mark.parametrize("return_steps", [1, 2])
+@pytest.mark.parametrize(
+    ("terminates", "expected"), [(True, [10, 15, 17.5]), (False, [20, 20, 20])]
+)
+def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
+    """The policy stays at a mean action of zero, and gamma is a half."""
+    own = {"return_steps": return_steps, "hidden_sizes": [32], "minibatches": 40}
+    with learner(
+        lambda: Countdown(terminates),
+        estimator="action_value",
+        action_value=own,
+        gamma=0.5,
+        trust_region={"max_kl": 1e-12},
+    ) as one:
+        advance(one, 30)
+        inputs = one.policy.encoder([torch.tensor([[1.0], [2], [3]])])
+        for action in (-0.5, 0.5):
+            found = one.agent.action_value.target(inputs, torch.full((3, 1), action))
+            assert (found - action).tolist() == pytest.approx(expected, abs=0.2)
+
+
+@pytest.mark.parametrize(("share", "replayed"), [(0, 0), (0.3, 0), (0, 200), (0.3, 200)])
+def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, replayed):
+    with learner(
+        "Walk-v0",
+        estimator="action_value",
+        action_value={"gae_share": share, "minibatches": 8, "replayed_states": replayed},
+        policy={"hidden_sizes": [4]},
+    ) as one:
+        advance(one, 3)
+        agent, policy, estimator = one.agent, one.policy, one.agent.action_value
+        with torch.no_grad():
+            # Some means stray beyond the bounds.
+            policy.network.output.bias += torch.tensor([0.9, 0])
+        batch = Batch.of(next_segment(one), CPU)
+        features = policy.encoder.features(batch.observations)
+        estimate = agent.value(batch, features, one.resources)
+        advantages, steps = estimate.advantages, batch.size
+        if replayed:
+            generator = np.random.default_rng(2)
+            batch, estimate = estimator.add_replayed_states(policy, batch, estimate, generator)
+            features = policy.encoder.features(batch.observations)
+        assert batch.size == steps + replayed
+        surrogate = estimator.surrogate(policy, features, estimate, np.random.default_rng(1))
+        arguments = estimate.weights, surrogate, one.resources, np.random.default_rng(0)
+        objective = BatchObjective(policy, batch, features, *arguments)
+
+    inputs = [features.select(slice(0, batch.size))[0].double()]
+    noise = torch.tensor(np.random.default_rng(1).standard_normal((batch.size, 2), np.float32))
+    q = copy.deepcopy(estimator.target).double()
+    old = in_float64(policy)
+
+    def gaussian(twin):
+        return torch.distributions.Normal(twin.network(inputs)[0], twin.heads[0].log_std.exp())
+
+    def reference(twin):
+        new, taken = gaussian(twin), batch.samples[0].double()
+        values = q(inputs, (new.loc + new.scale * noise).clamp(-1, 1))
+        ratios = (new.log_prob(taken) - gaussian(old).log_prob(taken).detach()).sum(1).exp()
+        excess = (new.loc.abs() - 1).relu().square().sum(1)
+        assert excess.any()
+        spread = estimate.advantage_moments.variance.sqrt()
+        own = ((1 - share) * values / spread - BOUND_PENALTY * excess).mean()
+        return own + share * (ratios[:steps] * advantages).mean()
+
+    gradient = torch.cat([g.flatten() for g in torch.autograd.grad(reference(old), trainable(old))])
+    assert_close(objective.gradient().double(), gradient, atol=1e-5, rtol=1e-3)
+
+    agent.flat += 0.02 * torch.randn_like(agent.flat)
+    new = in_float64(policy)
+    improvement = reference(new) - reference(old)
+    kl = torch.distributions.kl_divergence(gaussian(old), gaussian(new)).sum(1).mean()
+    assert objective.measure() == pytest.approx((improvement.item(), kl.item()), rel=1e-3)
+
+
+def test_an_extended_batch_keeps_its_transitions():
+    with learner("Pendulum-v1", num_envs=2, batch_size=420) as one:
+        batch = Batch.of(next_segment(one), CPU)
+    assert batch.truncated.any()
+    states, samples = torch.randn(6, 3), torch.randn(6, 1)
+    longer = batch.extended([states], [samples])
+    assert torch.equal(longer.observations[0][batch.size : longer.size], states)
+    assert torch.equal(longer.samples[0][batch.size :], samples)
+    assert torch.equal(longer.at_steps(longer.observations[0]), batch.observations[0][: batch.size])
+    old, new = (each.observations[0][each.next_rows[each.valid]] for each in (batch, longer))
+    assert torch.equal(old, new)
+
+
+def test_the_replay_samples_the_latest_steps_only():
+    replay = Replay(size=6, margin=4, device=CPU)
+    for numbers in torch.arange(24).split(4):
+        replay.append({"number": numbers, "is_step": numbers % 4 != 3})
+    drawn = replay.read("number", replay.sample(200, np.random.default_rng(0)))
+    assert set(drawn.tolist()) == {18, 20, 21, 22}
+    assert replay.span(14, 20)["number"].tolist() == list(range(14, 20))

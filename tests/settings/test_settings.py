@@ -1,0 +1,116 @@
+import re
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import trpo
+from trpo.run.plan import new_plan
+from trpo.run.user_code import Code
+from trpo.settings import layers as config
+
+
+def resolved(**given):
+    return new_plan(config.with_file(config.nested(given)), Code()).settings
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(config.CONFIGS.rglob("*.yaml")),
+    ids=lambda path: f"{path.parent.name}/{path.stem}",
+)
+def test_every_packaged_layer_is_valid(path):
+    name = path.relative_to(config.CONFIGS).with_suffix("").as_posix()
+    if name != "command/train":
+        assert config.settings_from(config.packaged(name)).estimator == "gae"
+
+
+def test_the_manual_lists_every_setting():
+    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/settings.md").read_text()))
+    assert set(dict(config.dotted(config.packaged("defaults")))) <= documented
+
+
+def test_layers_apply_in_order():
+    preset, defaults = config.packaged("env/Pendulum-v1"), config.packaged("defaults")
+    assert resolved(env="Pendulum-v1").gamma == preset["gamma"] != defaults["gamma"]
+    assert resolved(env="Pendulum-v1", preset="none").gamma == defaults["gamma"]
+    assert resolved(env="Pendulum-v1", gamma=defaults["gamma"]).gamma == defaults["gamma"]
+    Path("mine.yaml").write_text("env: Pendulum-v1\ngamma: 0.5\nseed: 4")
+    settings = resolved(config="mine.yaml", seed=7)
+    assert (settings.gamma, settings.seed, settings.total_steps) == (0.5, 7, preset["total_steps"])
+
+
+def test_the_action_value_estimator_keeps_what_a_preset_knows():
+    env = "MountainCarContinuous-v0"
+    plain, mixed = (resolved(env=env, estimator=name) for name in ("gae", "action_value"))
+    assert (mixed.gamma, mixed.policy.log_std) == (plain.gamma, plain.policy.log_std)
+    assert mixed.policy.final_log_std is not None and plain.policy.final_log_std is None
+
+
+def test_a_presets_schedule_never_exceeds_the_users_limit():
+    limits = resolved(env="Pendulum-v1", trust_region={"max_kl": 1e-4}).trust_region
+    assert limits.final_max_kl == 1e-4
+
+
+def test_a_presets_limit_may_rise_until_the_user_sets_one():
+    rising = [{"trust_region": {"max_kl": 0.01, "final_max_kl": 0.05}}]
+    assert config.new_settings(rising, {}).trust_region.final_max_kl == 0.05
+    capped = config.new_settings(rising, {"trust_region": {"max_kl": 0.02}})
+    assert capped.trust_region.final_max_kl == 0.02
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows(encoding):
+    text = "# réglages\r\ntotal_steps: 1e6\r\nbatch_size: 1_024\r\ncritic.learning_rate: 3e-4\r\n"
+    Path("mine.yaml").write_bytes(text.encode(encoding))
+    settings = resolved(config="mine.yaml")
+    assert (settings.total_steps, settings.batch_size, settings.critic.learning_rate) == (
+        10**6,
+        1024,
+        3e-4,
+    )
+
+
+@pytest.mark.parametrize("text", ["", "- 1"])
+def test_a_file_with_no_settings_is_refused(text):
+    Path("mine.yaml").write_text(text)
+    with pytest.raises(trpo.UsageError, match="must hold lines"):
+        resolved(config="mine.yaml")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"env": "cartpole-v1"}, "did you mean CartPole-v1"),
+        ({"env": "Taxi-v1"}, "did you mean Taxi-v4"),
+        ({"env": "nowhere:Maze-v0"}, "can't import nowhere"),
+        ({"env_kwargs": {"size": 3}}, "unexpected keyword argument 'size'"),
+        ({"wrappers": ["Nothing"]}, "wrappers: can't import"),
+        ({"network": "os:getcwd"}, r"network must be .* \[rows, 4\]"),
+        ({"gama": 0.9}, "no setting gama; did you mean gamma"),
+        ({"max_kl": 0.1}, "did you mean trust_region.max_kl"),
+        ({"gamma": 2}, "gamma can't be 2; it must be less than or equal to 1"),
+        ({"gamma": float("nan")}, "gamma can't be nan"),
+        ({"total_steps": 1.5}, "total_steps can't be 1.5"),
+        ({"workers": "many"}, "workers can't be 'many'; it must be a valid integer or 'auto'"),
+        ({"policy": {"memory": "rnn"}}, "'none', 'gru' or 'lstm'"),
+        ({"policy": {"hidden_sizes": 64}}, "a list in brackets"),
+        ({"critic": 3}, "critic.NAME=VALUE"),
+        ({"device": "gpu"}, "auto, cpu, cuda or cuda:N"),
+        ({"device": "cuda:99"}, "needs a GPU|there is no cuda:99"),
+        ({"num_envs": 8, "batch_size": 4}, "batch_size must be at least num_envs"),
+        ({"num_envs": 2, "workers": 3}, "workers=3 needs num_envs"),
+        ({"batch_size": 1e12}, "GiB of memory.*lower batch_size"),
+        ({"env": "Acrobot-v1", "backend": "native"}, "no vector environment"),
+        ({"estimator": "action_value"}, "needs real Box actions"),
+        ({"stop_at_return": 9, "evaluation": {"episodes": 0}}, "needs evaluations"),
+        ({"resume": "auto"}, "needs run_dir"),
+        ({"resume": "nowhere"}, "no run to resume"),
+        ({"init_from": "nowhere"}, "no run at nowhere"),
+        ({"config": "nowhere.yaml"}, "can't read config=nowhere.yaml"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(given, message):
+    with pytest.raises(trpo.UsageError, match=message):
+        trpo.fit(**given)
+    assert not list(Path().iterdir())

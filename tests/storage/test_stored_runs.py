@@ -1,0 +1,166 @@
+"""Opening runs: old ones, broken ones and other people's."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import tasks
+import torch
+from support import TESTS, command, events, saved_steps, summary
+
+import trpo
+from trpo.reporting.history import find_groups
+from trpo.storage.checkpoint import read_tensors
+
+LATEST = Path("run/checkpoints/latest.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("name", "replayed_states"),
+    [("format-1/pendulum", 0), ("format-1/recall", 0), ("format-2/pendulum", 32)],
+)
+def test_every_format_opens_acts_and_resumes(name, replayed_states):
+    shutil.copytree(TESTS / "fixtures" / name, "run")
+    expected = json.loads(Path("run/expected.json").read_text())
+    action, state = trpo.load("run").predict(**expected["predict"])
+    np.testing.assert_allclose(action, expected["action"], atol=1e-5)
+    if state is not None:
+        np.testing.assert_allclose(state, expected["state"], atol=1e-5)
+    steps = saved_steps("run")
+    trpo.fit(resume="run", total_steps=steps + 1)
+    assert saved_steps("run") > steps
+    assert trpo.load("run").settings.action_value.replayed_states == replayed_states
+
+
+def test_seeds_of_two_formats_form_one_curve():
+    shutil.copytree(TESTS / "fixtures" / "format-1" / "pendulum", "runs/old")
+    trpo.fit(config="runs/old/config.yaml", run_dir="runs/new", seed=1)
+    (group,) = find_groups([Path("runs")])
+    assert len(group.runs) == 2
+
+
+def rewrite(**changes):
+    tensors, metadata = read_tensors(LATEST)
+    LATEST.write_bytes(safetensors.torch.save(tensors, metadata | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda: LATEST.write_bytes(LATEST.read_bytes()[:-9]), "truncated"),
+        (lambda: LATEST.write_bytes(b""), "truncated"),
+        (lambda: torch.save({"weight": torch.ones(1)}, LATEST), "not a checkpoint"),
+        (lambda: LATEST.write_bytes(safetensors.torch.save({"a": torch.ones(1)})), "not a trpo"),
+        (lambda: rewrite(format_version="3"), "version 3.*upgrade trpo"),
+        (lambda: rewrite(settings="{"), "damaged"),
+        (lambda: rewrite(settings="[]"), "damaged"),
+        (lambda: rewrite(action_space="[]"), "damaged"),
+        (lambda: LATEST.unlink(), "there is no run at run"),
+    ],
+)
+def test_a_broken_file_is_explained(damage, message, fit):
+    fit("CartPole-v1", run_dir="run", total_steps=1)
+    damage()
+    with pytest.raises(trpo.UsageError, match=message):
+        trpo.load("run")
+
+
+def test_best_is_the_best_evaluation(fit):
+    seen = {}
+    fit(
+        "CartPole-v1",
+        run_dir="run",
+        total_steps=1024,
+        evaluation={"every": 128, "episodes": 2},
+        callback=lambda u: seen.update({u.steps: u.policy.network.output.weight.clone()}),
+    )
+    _, steps = max((event.value, event.step) for event in events("run").Scalars("eval/return"))
+    assert torch.equal(trpo.load("run", "best").network.output.weight, seen[steps])
+
+
+STRANGER = """
+import pathlib, gymnasium, tasks
+pathlib.Path("ran").touch()
+gymnasium.register("Strange-v0", tasks.Walk)
+Wrapper, Network = tasks.Doubled, tasks.Noisy
+"""
+
+
+@pytest.fixture
+def stranger(monkeypatch):
+    Path("stranger.py").write_text(STRANGER)
+    monkeypatch.syspath_prepend(".")
+    yield
+    sys.modules.pop("stranger", None)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "typed"),
+    [
+        ("env", "stranger:Strange-v0", "stranger:Strange-v0"),
+        ("wrappers", [{"_target_": "stranger.Wrapper"}], "[{_target_:stranger.Wrapper}]"),
+        ("network", "stranger:Network", "stranger:Network"),
+    ],
+)
+def test_a_run_imports_nothing_unless_it_is_named_again(key, value, typed, fit, stranger):
+    fit(**{"env": "Pendulum-v1", key: value}, run_dir="run")
+    Path("ran").unlink()
+    del sys.modules["stranger"]
+    refusal = command("evaluate", "run=run", status=2).stderr
+    assert f"{key}={typed}" in refusal
+    assert "python -m trpo.evaluate run=run trust_code=true" in refusal
+    with pytest.raises(trpo.UsageError, match="trust_code=true"):
+        trpo.fit(resume="run")
+    command("evaluate", "run=run", f"{key}=", status=2)
+    if key == "network":
+        with pytest.raises(trpo.UsageError, match="trust_code=true"):
+            trpo.load("run")
+    else:
+        trpo.load("run")
+    assert not Path("ran").exists()
+    command("evaluate", "run=run", "episodes=1", f"{key}={typed}")
+    assert Path("ran").exists()
+
+
+def test_a_run_cannot_vouch_for_itself(fit, stranger):
+    fit("Pendulum-v1", network="stranger:Network", trust_code=True, run_dir="run")
+    for attempt in (lambda: trpo.fit(resume="run"), lambda: trpo.load("run")):
+        with pytest.raises(trpo.UsageError, match="would import stranger:Network"):
+            attempt()
+    with pytest.raises(trpo.UsageError, match="would import"):
+        trpo.fit(config="run/config.yaml", run_dir="other")
+    assert trpo.fit(resume="run", trust_code=True, total_steps=640).run_dir == Path("run")
+
+
+def test_stored_settings_are_never_interpolated(fit):
+    fit("Walk-v0", env_kwargs={"style": "${oc.env:HOME}"}, run_dir="run")
+    assert trpo.fit(resume="run", total_steps=640).settings.env_kwargs == {
+        "style": "${oc.env:HOME}"
+    }
+
+
+def test_evaluate_scores_what_training_scored(fit):
+    fit("Pendulum-v1", run_dir="my runs/é=1", evaluation={"episodes": 3})
+    result = json.loads(
+        command("evaluate", "run=my runs/é=1", "episodes=3").stdout.splitlines()[-1]
+    )
+    assert result["return_mean"] == pytest.approx(summary("my runs/é=1")["eval_return_mean"])
+    assert (result["episodes"], result["length_mean"]) == (3, 200)
+    assert result["return_std"] > 0
+
+
+def test_stable_baselines_can_evaluate_a_policy(fit):
+    evaluation = pytest.importorskip("stable_baselines3.common.evaluation")
+    policy = fit(
+        "Recall-v0", policy={"memory": "gru"}, num_envs=32, batch_size=512, total_steps=6000
+    )
+    assert evaluation.evaluate_policy(policy, tasks.Recall(), warn=False) == (1, 0)
+
+
+def test_infinite_arguments_are_stored_as_they_are(fit):
+    fit("Walk-v0", env_kwargs={"length": float("inf")}, run_dir="run")
+    assert trpo.load("run").settings.env_kwargs == {"length": float("inf")}

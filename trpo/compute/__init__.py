@@ -1,0 +1,1 @@
+"""Cores, threads, processes, ranks and seeds. Nothing here knows of reinforcement learning."""

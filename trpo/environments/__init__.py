@@ -1,0 +1,1 @@
+"""Making environments, and reading and checking what they give."""

@@ -1,0 +1,1 @@
+"""From a space to a network and a distribution."""

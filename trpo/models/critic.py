@@ -1,0 +1,106 @@
+"""A value function of its own weights, fitted by Adam to standardised targets."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.optim.adam import adam
+
+from trpo.curvature import flat_gradient
+from trpo.models.encoder import Features, take
+from trpo.models.modules import Module
+from trpo.models.networks import Network, share_storage, trainable
+from trpo.models.normalization import Moments, Normalizer
+
+
+class Lesson(NamedTuple):
+    """Everything that one fit depends on, besides the critic."""
+
+    features: Features
+    extra: Tensor | None
+    targets: Tensor
+    """Standardised."""
+    rows: Tensor
+    epochs: int
+    minibatches: int
+    seed: int
+
+
+class Critic(Module):
+    """V(s), V(s, memory) or Q(s, a), according to the `extra` input that its network takes."""
+
+    first_moment: Tensor
+    second_moment: Tensor
+    steps: Tensor
+
+    def __init__(self, network: Network, learning_rate: float, device: torch.device) -> None:
+        super().__init__()
+        self.network = network.to(device)
+        self.targets = Normalizer(()).to(device)
+        self.learning_rate = learning_rate
+        self.weights = trainable(network)
+        self.flat = share_storage(self.weights)
+        self.register_buffer("first_moment", torch.zeros_like(self.flat))
+        self.register_buffer("second_moment", torch.zeros_like(self.flat))
+        self.register_buffer("steps", torch.zeros((), device=device))
+
+    def standardized(self, inputs: Sequence[Tensor], extra: Tensor | None) -> Tensor:
+        return self.network.forward(inputs, extra)[0].squeeze(1)
+
+    def forward(self, inputs: Sequence[Tensor], extra: Tensor | None) -> Tensor:
+        """Values in the reward's units, as float64."""
+        return self.targets.restore(self.standardized(inputs, extra))
+
+    @torch.no_grad()
+    def rescale(self, new_targets: Moments) -> None:
+        """Refresh the targets' statistics, and the output layer so that no value changes."""
+        statistics, output = self.targets, self.network.output
+        is_first = statistics.samples == 0
+        old_std, old_bias = statistics.variance.sqrt(), statistics.restore(output.bias)
+        statistics.update(new_targets)
+        output.weight.mul_(old_std * statistics.scale)
+        # A new critic has no values worth keeping, and starts at the targets' mean.
+        output.bias.copy_(statistics(old_bias).masked_fill(is_first, 0))
+
+    def regress(self, inputs: Sequence[Tensor], extra: Tensor | None, targets: Tensor) -> Tensor:
+        """One Adam step towards standardised `targets`. Returns the loss before it."""
+        with torch.enable_grad():
+            loss = functional.mse_loss(self.standardized(inputs, extra), targets)
+        # The function, because the Adam class imports torch's compiler, which takes a second.
+        adam(
+            [self.flat],
+            [flat_gradient(loss, self.weights)],
+            [self.first_moment],
+            [self.second_moment],
+            [],
+            [self.steps],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=self.learning_rate,
+            weight_decay=0.0,
+            eps=1e-8,
+            maximize=False,
+        )
+        return loss.detach()
+
+    def fit(self, lesson: Lesson, is_abandoned: Callable[[], bool] = lambda: False) -> Tensor:
+        """Regress on shuffled minibatches, and give the mean loss."""
+        features, extra, targets, rows, epochs, minibatches, seed = lesson
+        generator, losses = np.random.default_rng(seed), [targets.new_zeros(())]
+        for _ in range(epochs if len(rows) else 0):
+            order = torch.from_numpy(generator.permutation(len(rows))).to(rows.device)
+            for some in take(rows, order).tensor_split(min(len(rows), minibatches)):
+                if is_abandoned():
+                    return losses[0]
+                some_extra = None if extra is None else take(extra, some)
+                losses.append(self.regress(features.select(some), some_extra, take(targets, some)))
+        return torch.stack(losses).sum() / max(1, len(losses) - 1)
+
+    def fitted_tensors(self) -> list[Tensor]:
+        """What fitting changes."""
+        return [self.flat, self.first_moment, self.second_moment, self.steps]

@@ -1,0 +1,134 @@
+"""The network that policies and critics are made of: extractor, dense layers, memory, output."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise, zip_longest
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trpo.curvature import flatten
+from trpo.errors import UsageError
+from trpo.models.acceleration import ACTIVATIONS, Convolution, Linear
+from trpo.models.encoder import Encoder
+from trpo.models.memory import Memory
+from trpo.models.modules import Module
+
+# The user's own network: a module, or a function from the observation space to one.
+Custom = nn.Module | Callable[[Any], nn.Module]
+SMALLEST_NATURE_SIDE = 36
+LARGEST_FEATURE_MAP = 144
+
+
+def _initialized(layer: Any) -> Any:
+    nn.init.orthogonal_(layer.weight, math.sqrt(2))
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def convolutions(channels: int, height: int, width: int) -> nn.Sequential:
+    """The Nature DQN stack for screens and two light layers for grids, then halving as needed."""
+    is_screen = min(height, width) >= SMALLEST_NATURE_SIDE
+    plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)] if is_screen else [(16, 3, 1, 0)] * 2
+    layers: list[nn.Module] = []
+    while plan or height * width > LARGEST_FEATURE_MAP:
+        outputs, kernel, stride, padding = plan.pop(0) if plan else (64, 3, 2, 1)
+        layers += [_initialized(Convolution(channels, outputs, kernel, stride, padding)), nn.ReLU()]
+        height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
+        channels = outputs
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+class ImageExtractor(Module):
+    """Each image through convolutions of its own, set beside the vector."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList([nn.Identity()] if encoder.vector_size else [])
+        self.branches.extend(convolutions(*shape) for shape in encoder.image_shapes)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        pieces = [branch(values) for branch, values in zip(self.branches, inputs, strict=True)]
+        return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
+
+
+def _extractor(encoder: Encoder, custom: Custom | None) -> tuple[nn.Module | None, int]:
+    """The first stage, if one is needed, and the number of features that it gives."""
+    if custom is None and not encoder.images:
+        return None, encoder.vector_size
+    inputs = encoder(encoder.blank(2))
+    if custom is None:
+        extractor = ImageExtractor(encoder)
+        return extractor, extractor(*inputs).shape[1]
+    try:
+        module = copy.deepcopy(custom) if isinstance(custom, nn.Module) else custom(encoder.space)
+        # Always in evaluation mode: dropout or batch statistics would move the policy.
+        _, size = module.cpu().eval()(*inputs).shape
+    except Exception as error:
+        shapes = ", ".join(f"[rows, {str(list(values.shape[1:]))[1:]}" for values in inputs)
+        raise UsageError(
+            "network must be a torch module, or a function from the observation space to one, "
+            f"that maps {shapes} to [rows, features]: {type(error).__name__}: {error}"
+        ) from error
+    return module, size
+
+
+class Network(Module):
+    """Its output layer starts at zero, so at first the output does not depend on the input."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        custom: Custom | None,
+        hidden_sizes: Sequence[int],
+        activation: str,
+        output_size: int,
+        *,
+        extra_size: int = 0,
+        layer_norm: bool = False,
+        memory: Callable[[int], Memory] | None = None,
+    ) -> None:
+        super().__init__()
+        self.extractor, size = _extractor(encoder, custom)
+        sizes = [size + extra_size, *hidden_sizes]
+        self.hidden = nn.ModuleList(_initialized(Linear(*pair)) for pair in pairwise(sizes))
+        self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden_sizes if layer_norm)
+        self.activation = ACTIVATIONS[activation]
+        self.memory = memory(sizes[-1]) if memory else None
+        self.output = Linear(self.memory.size if self.memory else sizes[-1], output_size)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+        self._layers = list(zip_longest(self.hidden, self.norms))
+
+    def forward(
+        self,
+        inputs: Sequence[Tensor],
+        extra: Tensor | None = None,
+        state: Tensor | None = None,
+        keep: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The outputs and the next state. `extra` joins the extracted features."""
+        hidden = inputs[0] if self.extractor is None else self.extractor(*inputs)
+        if extra is not None:
+            hidden = torch.cat((hidden, extra), 1)
+        for layer, norm in self._layers:
+            hidden = layer.forward(hidden)
+            hidden = self.activation(hidden if norm is None else norm.forward(hidden))
+        if self.memory is not None:
+            hidden, state = self.memory(hidden, state, keep)
+        return self.output.forward(hidden), state
+
+
+def trainable(module: nn.Module) -> list[Tensor]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def share_storage(parameters: Sequence[Tensor]) -> Tensor:
+    """Make the parameters views of one vector, and return it: writing to it sets them all."""
+    flat = flatten([parameter.detach() for parameter in parameters])
+    sizes = [parameter.numel() for parameter in parameters]
+    for parameter, piece in zip(parameters, flat.split(sizes), strict=True):
+        parameter.data = piece.view_as(parameter)
+    return flat

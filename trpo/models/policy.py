@@ -1,0 +1,140 @@
+"""The policy: from raw observations to a distribution, and to actions ready for `env.step`."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trpo.distributions import Distribution, Joint
+from trpo.environments.masks import MaskReader
+from trpo.environments.spaces import Array, Space, assemble
+from trpo.models.encoder import Encoder
+from trpo.models.heads import make_heads
+from trpo.models.memory import MEMORIES
+from trpo.models.modules import Module
+from trpo.models.networks import Custom, Network
+from trpo.settings.schema import Settings
+
+
+class Policy(Module):
+    run_dir: Path | None = None
+    """The run that this policy came from."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        masked: bool,
+        settings: Settings,
+        custom: Custom | None = None,
+    ) -> None:
+        super().__init__()
+        self.observation_space, self.action_space = observation_space, action_space
+        self.settings = settings
+        self.masked = masked
+        self.mask_reader = MaskReader(action_space)
+        self.encoder = Encoder(observation_space, settings.normalize_observations)
+        self.heads = make_heads(action_space, settings.policy)
+        self.registered = nn.ModuleList(self.heads)
+        memory = MEMORIES.get(settings.policy.memory)
+        self.network = Network(
+            self.encoder,
+            custom,
+            settings.policy.hidden_sizes,
+            settings.policy.activation,
+            sum(head.output_size for head in self.heads),
+            memory=partial(memory, size=settings.policy.memory_size) if memory else None,
+        )
+        self.state_size = self.network.memory.state_size if self.network.memory else 0
+        self.generator = np.random.default_rng()
+        self.eval()
+
+    def distribution(self, outputs: Tensor, mask: Tensor | None) -> Joint:
+        return Joint(self._distributions(outputs, mask))
+
+    def _distributions(self, outputs: Tensor, mask: Tensor | None) -> list[Distribution]:
+        heads = self.heads
+        if len(heads) == 1:
+            return [heads[0].distribution(outputs, mask)]
+        pieces = outputs.split([head.output_size for head in heads], 1)
+        masks = [None] * len(heads) if mask is None else mask.split([h.mask_size for h in heads], 1)
+        return [
+            head.distribution(piece, legal)
+            for head, piece, legal in zip(heads, pieces, masks, strict=True)
+        ]
+
+    def forward(
+        self,
+        observations: Sequence[Tensor],
+        mask: Tensor | None = None,
+        state: Tensor | None = None,
+        noise: Sequence[Tensor] | None = None,
+    ) -> tuple[list[Tensor], list[Tensor], Tensor | None]:
+        """Act once: raw samples, legal actions and the next state. No noise gives the mode.
+
+        Observations, noise, samples and actions have one tensor for each leaf of their space.
+        """
+        outputs, state = self.network.forward(self.encoder.forward(observations), None, state)
+        samples, actions = [], []
+        for index, distribution in enumerate(self._distributions(outputs, mask)):
+            sample = distribution.mode() if noise is None else distribution.sample(noise[index])
+            samples.append(sample)
+            actions.append(self.heads[index].to_environment(sample))
+        return samples, actions, state
+
+    def predict(
+        self,
+        observation: Any,
+        state: Array | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_mask: Any = None,
+    ) -> tuple[Any, Array | None]:
+        """The action for one raw observation or a batch, and the memory to pass in next time."""
+        arrays, is_single = self._read_observation(observation)
+        rows = len(arrays[0])
+        mask = memory = noise = None
+        if action_mask is not None:
+            mask = torch.from_numpy(self._read_mask(action_mask, rows))
+        elif self.masked:
+            warnings.warn("this policy was trained with masks: pass action_mask=", stacklevel=2)
+        if self.state_size:
+            memory = torch.zeros(rows, self.state_size)
+            if state is not None:
+                memory.numpy()[:] = np.reshape(state, memory.shape)
+            if episode_start is not None:
+                memory.numpy()[np.broadcast_to(np.asarray(episode_start, bool), rows)] = 0
+        if not deterministic:
+            noise = [torch.from_numpy(head.noise(self.generator, rows)) for head in self.heads]
+        with torch.inference_mode():
+            tensors = [torch.from_numpy(array) for array in arrays]
+            _, actions, memory = self.forward(tensors, mask, memory, noise)
+        action = assemble(self.action_space, map(Tensor.numpy, actions), 0 if is_single else None)
+        return action, None if memory is None else memory.numpy()
+
+    def _read_observation(self, observation: Any) -> tuple[list[Array], bool]:
+        """One batched array per leaf, and whether a single observation was given."""
+        arrays: list[Array] = []
+        for part in self.encoder.parts:
+            array = part.convert(part.leaf.pick(observation))
+            if not arrays:
+                is_single = array.shape == part.shape
+            given, array = array.shape, np.array(array[None] if is_single else array, order="C")
+            if not array.ndim or array.shape[1:] != part.shape:
+                wanted = f"{part.shape} or a batch of those"
+                raise ValueError(f"{part.leaf.name} has shape {given}, not {wanted}")
+            if fault := part.fault(array):
+                raise ValueError(fault)
+            arrays.append(array)
+        return arrays, is_single
+
+    def _read_mask(self, action_mask: Any, rows: int) -> Array:
+        masks = self.mask_reader.read(action_mask, rows)
+        if fault := self.mask_reader.fault(masks):
+            raise ValueError(fault)
+        return masks

@@ -1,0 +1,1 @@
+"""TensorBoard, the console, plots and video."""

@@ -1,0 +1,105 @@
+"""Learning curves and final scores of groups of runs."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trpo.errors import UsageError, import_extra
+from trpo.reporting.history import Group, History, Series
+from trpo.storage.files import replacing
+
+POINTS = 100
+RESAMPLES = 2000
+PANELS_PER_ROW = 3
+# The final training return is the mean over this last share of a run's updates.
+FINAL_SHARE = 0.05
+
+
+def interval(values: Series) -> tuple[Series, Series]:
+    """The 95% percentile bootstrap interval of the mean over the first axis, which is runs."""
+    if len(values) < 2:
+        return values[0], values[0]
+    bootstrap = import_extra("scipy.stats", "plot").bootstrap
+    result = bootstrap((values,), np.mean, n_resamples=RESAMPLES, method="percentile", rng=0)
+    return tuple(result.confidence_interval)
+
+
+def score_table(groups: list[Group]) -> list[dict[str, Any]]:
+    return [_scores(group) for group in groups]
+
+
+def _scores(group: Group) -> dict[str, Any]:
+    evaluated, trained = (
+        np.array([_final(run.scalars[tag][1], share) for run in group.runs if tag in run.scalars])
+        for tag, share in (("eval/return", 0), ("episode/return", FINAL_SHARE))
+    )
+    count = len(evaluated)
+    low, high = interval(evaluated) if count > 1 else (None, None)
+    return {
+        "env": group.env,
+        "settings": group.label,
+        "runs": len(group.runs),
+        "steps": int(min(run.steps for run in group.runs)),
+        "seconds": float(np.mean([run.seconds_at(np.array(run.steps)) for run in group.runs])),
+        "train_return": trained.mean() if len(trained) else None,
+        "eval_return": evaluated.mean() if count else None,
+        "eval_std": evaluated.std(ddof=1) if count > 1 else None,
+        "eval_low": low,
+        "eval_high": high,
+    }
+
+
+def _final(values: Series, share: float) -> float:
+    return float(values[-max(1, round(share * len(values))) :].mean())
+
+
+def curves(runs: list[History], tag: str, over_seconds: bool) -> tuple[Series, Series]:
+    """A grid as long as the shortest run, and each run's mean about each of its points."""
+    series = [
+        (
+            run.seconds_at(run.scalars[tag][0]) if over_seconds else run.scalars[tag][0],
+            run.scalars[tag][1],
+        )
+        for run in runs
+    ]
+    end, count = min(x[-1] for x, _ in series), min(POINTS, *(len(x) for x, _ in series))
+    grid = np.linspace(min(end, max(x[0] for x, _ in series)), end, count)
+    rows = []
+    for x, y in series:
+        bins = np.rint(x * POINTS / end).astype(int)
+        sizes = np.bincount(bins)
+        x_means, y_means = (np.bincount(bins, z)[sizes > 0] / sizes[sizes > 0] for z in (x, y))
+        rows.append(np.interp(grid, x_means, y_means))
+    return grid, np.array(rows)
+
+
+def draw(groups: list[Group], tag: str, over_seconds: bool, path: Path) -> None:
+    """One panel per environment, one line and band per group."""
+    by_env: dict[str, list[tuple[str, list[History]]]] = {}
+    for group in groups:
+        if runs := [run for run in group.runs if tag in run.scalars]:
+            by_env.setdefault(group.env, []).append((group.label, runs))
+    if not by_env:
+        tags = sorted({name for group in groups for run in group.runs for name in run.scalars})
+        raise UsageError(f"no run has logged {tag}; choose tag= from {', '.join(tags)}")
+
+    columns = min(len(by_env), PANELS_PER_ROW)
+    rows = math.ceil(len(by_env) / columns)
+    figure_type = import_extra("matplotlib.figure", "plot").Figure
+    figure = figure_type(figsize=(5 * columns, 3.6 * rows), layout="constrained")
+    for number, (env, lines) in enumerate(by_env.items(), 1):
+        axes = figure.add_subplot(rows, columns, number)
+        for label, runs in lines:
+            grid, values = curves(runs, tag, over_seconds)
+            label = f"{label} ({len(runs)} run{'s' * (len(runs) > 1)})".strip().replace("$", r"\$")
+            (line,) = axes.plot(grid, values.mean(0), "-" if len(grid) > 1 else "o", label=label)
+            axes.fill_between(grid, *interval(values), color=line.get_color(), alpha=0.2, lw=0)
+        axes.set_title(env, parse_math=False)
+        axes.set(xlabel="seconds" if over_seconds else "environment steps", ylabel=tag)
+        axes.ticklabel_format(axis="x", scilimits=(0, 4))
+        axes.grid(alpha=0.3)
+        axes.legend(fontsize="small")
+    with replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower(), dpi=110)

@@ -1,0 +1,130 @@
+"""The user's own code in a run, and the rule that a stored run imports none by itself."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from trpo.environments.factory import Recipe, load_wrapper
+from trpo.errors import Untrusted, UsageError
+from trpo.models.networks import Custom
+from trpo.models.policy import Policy
+from trpo.settings.layers import as_layer
+from trpo.settings.names import PYTHON_OBJECT, import_named, name_of
+from trpo.settings.schema import Settings
+from trpo.storage.checkpoint import Checkpoint
+
+CODE_SETTINGS = ("env", "wrappers", "network")
+# Gymnasium's own wrappers import nothing of the run's choosing. Those that record write files.
+HARMLESS_WRAPPER = re.compile(r"(gymnasium\.wrappers[.:])?(?!Record)[A-Z][A-Za-z]*")
+
+
+@dataclass(frozen=True)
+class Code:
+    """Python objects handed to `trpo.fit` or `trpo.load`, which settings can only name."""
+
+    env: Callable[..., Any] | None = None
+    network: Custom | None = None
+    wrappers: list[Any] | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def split(cls, given: dict[str, Any]) -> tuple["Code", dict[str, Any]]:
+        """The objects among `given`, and `given` with names in their place."""
+        objects = {key: given[key] for key in ("env", "network") if callable(given.get(key))}
+        names: dict[str, Any] = {key: name_of(value) for key, value in objects.items()}
+        wrappers, kwargs = given.get("wrappers"), given.get("env_kwargs")
+        if isinstance(wrappers, list | tuple) and not _is_plain(wrappers):
+            objects["wrappers"] = list(wrappers)
+            names["wrappers"] = [one if _is_plain(one) else name_of(one) for one in wrappers]
+        if isinstance(kwargs, Mapping):
+            objects["env_kwargs"] = {k: v for k, v in kwargs.items() if not _is_plain(v)}
+            names["env_kwargs"] = {k: v if _is_plain(v) else name_of(v) for k, v in kwargs.items()}
+        return cls(**objects), given | names
+
+    def recipe(self, settings: Settings) -> Recipe:
+        env = self.env or settings.env
+        wrappers = self.wrappers or settings.wrappers
+        kwargs = settings.env_kwargs | self.env_kwargs
+        for key, values in (
+            ("env", [env]),
+            ("wrappers", wrappers),
+            ("env_kwargs", kwargs.values()),
+        ):
+            for value in values:
+                _require_object(key, value)
+        return Recipe(settings.env, kwargs, [load_wrapper(one) for one in wrappers], self.env)
+
+    def custom(self, settings: Settings) -> Custom | None:
+        if self.network is not None or settings.network is None:
+            return self.network
+        _require_object("network", settings.network)
+        return import_named(settings.network, "network")
+
+
+def stored_policy(checkpoint: Checkpoint, network: Custom | str | None, trust_code: bool) -> Policy:
+    settings = checkpoint.settings
+    if network is not None and settings.network is None:
+        raise UsageError("this run has no network of its own; leave network out")
+    require_trust(settings, {"network": network, "trust_code": trust_code}, ("network",))
+    custom = import_named(network, "network") if isinstance(network, str) else network
+    # The starting weights are thrown away, and should not use up the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        policy = Policy(*checkpoint.interface, settings, Code(network=custom).custom(settings))
+    checkpoint.load_into(policy, "agent.policy")
+    return policy
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON gives this value back as it is, tuples aside."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    return value is None or isinstance(value, str | int | float)
+
+
+def _require_object(setting: str, value: Any) -> None:
+    if isinstance(value, str) and value.startswith(PYTHON_OBJECT):
+        raise UsageError(
+            f"this run's {setting} came from Python ({value.removeprefix(PYTHON_OBJECT)}); "
+            f"hand it over again as {setting}="
+        )
+
+
+def imports(settings: Settings) -> dict[str, list[str]]:
+    """By setting, the names that using these settings would import."""
+    wrappers = [one if isinstance(one, str) else one.get("_target_") for one in settings.wrappers]
+    names = {
+        "env": [settings.env] if ":" in settings.env else [],
+        "wrappers": [str(name) for name in wrappers if not HARMLESS_WRAPPER.fullmatch(str(name))],
+        "network": [settings.network] if settings.network else [],
+    }
+    found = {key: [n for n in names[key] if not n.startswith(PYTHON_OBJECT)] for key in names}
+    return {key: found[key] for key in found if found[key]}
+
+
+def require_trust(
+    stored: Settings, given: Mapping[str, Any], used: tuple[str, ...] = CODE_SETTINGS
+) -> None:
+    """Refuse a stored run whose `used` settings name code that the user has not named again."""
+    if given.get("trust_code") is True:
+        return
+    for key, names in imports(stored).items():
+        if key in used and given.get(key) is None:
+            again = shlex.quote(f"{key}={_as_override(as_layer(stored)[key])}")
+            raise Untrusted(
+                f"this run would import {', '.join(names)} as its {key}, which runs that code; "
+                f"if you trust it, pass {again} or trust_code=true"
+            )
+
+
+def _as_override(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_override, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{_as_override(item)}" for key, item in value.items()) + "}"
+    return "null" if value is None else str(value)

@@ -1,0 +1,1 @@
+"""The types of the settings, and the layers that their values come from."""

@@ -1,0 +1,89 @@
+"""A policy as one ONNX file, traced from the same `Policy.forward` that acts in training."""
+
+import copy
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trpo.environments.spaces import describe
+from trpo.errors import RunError, import_extra
+from trpo.models.policy import Policy
+from trpo.settings.layers import as_layer
+from trpo.storage.files import output_path, write_atomically
+
+EXAMPLE_ROWS = 3
+
+
+class _Graph(nn.Module):
+    """`Policy.forward` with flat inputs and outputs, in the order of `_example_inputs`."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        policy, remaining = self.policy, iter(inputs)
+        observations = [
+            next(remaining).to(getattr(torch, part.dtype.name)) for part in policy.encoder.parts
+        ]
+        mask = next(remaining) if policy.masked else None
+        state = (
+            next(remaining).masked_fill(next(remaining)[:, None], 0) if policy.state_size else None
+        )
+        _, actions, state = policy(observations, mask, state)
+        return (*actions,) if state is None else (*actions, state)
+
+
+def _example_inputs(policy: Policy) -> dict[str, Tensor]:
+    inputs = {}
+    for part in policy.encoder.parts:
+        dtype = np.float32 if part.leaf.space.dtype.kind == "f" else part.leaf.space.dtype
+        inputs[part.leaf.name] = torch.from_numpy(
+            np.stack([part.blank()] * EXAMPLE_ROWS).astype(dtype)
+        )
+    if policy.masked:
+        inputs["action_mask"] = torch.ones(EXAMPLE_ROWS, policy.mask_reader.size, dtype=torch.bool)
+    if policy.state_size:
+        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.state_size)
+        inputs["episode_start"] = torch.zeros(EXAMPLE_ROWS, dtype=torch.bool)
+    return inputs
+
+
+def write_onnx(policy: Policy, output: str) -> Path:
+    path = output_path(output, (".onnx",))
+    import_extra("onnxscript", "export")
+    inputs = _example_inputs(policy)
+    outputs = [head.leaf.name for head in policy.heads] + ["next_state"] * bool(policy.state_size)
+    # The exporter warns of optional packages and of its own internals.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program: Any = torch.onnx.export(
+                _Graph(copy.deepcopy(policy)).eval(),
+                tuple(inputs.values()),
+                input_names=list(inputs),
+                output_names=outputs,
+                dynamic_shapes=(tuple({0: "batch"} for _ in inputs),),
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).splitlines()[0]
+        raise RunError(f"torch can't export this network: {cause}") from error
+
+    model, settings = program.model_proto, as_layer(policy.settings)
+    for node in model.graph.node:
+        # These hold stack traces, with the paths of the machine that exported.
+        del node.metadata_props[:]
+    facts = {key: settings[key] for key in ("env", "env_kwargs", "wrappers")}
+    facts["observation_space"] = describe(policy.observation_space)
+    facts["action_space"] = describe(policy.action_space)
+    for key, value in facts.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    write_atomically(path, model.SerializeToString())
+    return path
