@@ -73,7 +73,7 @@ def seconds(*arguments: str) -> str:
 
 
 def commands() -> Rows:
-    from trpo.reporting.events import Board
+    from trpo.reporting.events import EventWriter
     from trpo.reporting.history import read_scalars
     from trpo.settings.layers import as_layer
     from trpo.storage.checkpoint import Checkpoint
@@ -95,7 +95,7 @@ def commands() -> Rows:
     last = {tag: series[1, -1] for tag, series in read_scalars(Path("small")).items()}
     for name, updates in [("long", 4883), ("many/0", 489)]:
         shutil.copytree("small", name)
-        board = Board(Path(name), as_layer(checkpoint.settings), {})
+        board = EventWriter(Path(name), as_layer(checkpoint.settings), {})
         for update in range(1, updates + 1):
             board.scalars(last, update * 2048)
         board.close()

@@ -15,8 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from trpo.compute.arithmetic import exact_arithmetic
 from trpo.compute.ranks import Ranks
 from trpo.run.plan import make_plan
-from trpo.run.trainer import Learner
-from trpo.run.user_code import Code
+from trpo.run.trainer import Trainer
+from trpo.run.user_code import UserCode
 from trpo.storage.checkpoint import Checkpoint
 
 TESTS = Path(__file__).parent
@@ -95,18 +95,18 @@ def mean_return(policy, env, episodes=40):
 
 
 @contextmanager
-def learner(env, **settings):
+def trainer(env, **settings):
     """The trainer's insides, with nothing written."""
-    code, given = Code.split(SMALL | {"env": env} | settings)
+    code, given = UserCode.split(SMALL | {"env": env} | settings)
     with ExitStack() as stack, exact_arithmetic(), closing(Ranks()) as ranks:
-        yield Learner(make_plan(given, code, ranks, stack), ranks, stack)
+        yield Trainer(make_plan(given, code, ranks, stack), ranks, stack)
 
 
 def advance(one, updates=1):
     for _ in range(updates):
-        one.snapshot, _, statistics = one.advance()
-    return statistics
+        one.update(one.collect())
+    return one.state.reports[0].scalars
 
 
 def next_segment(one):
-    return one.workers.collect(one.snapshot.progress.updates, one.snapshot.progress.steps)
+    return one.collect().segment

@@ -98,7 +98,8 @@ class Counter(gymnasium.Env):
         self.time += 1
         last = self.time == self.length
         ends = (last and self.terminates, last and self.truncates)
-        return np.float32([self.time]), float(self.time), *ends, {}
+        info = {} if self.time == 2 else {"wear": 10 * self.time}
+        return np.float32([self.time]), float(self.time), *ends, info
 
 
 def counters(num_envs, mode="NextStep", **kwargs):

@@ -34,13 +34,13 @@ def fit(
     is written to `policy.run_dir`.
     """
     from trpo.run.training import train
-    from trpo.run.user_code import Code
+    from trpo.run.user_code import UserCode
     from trpo.settings import layers as config
 
     if not (env is None or isinstance(env, str) or callable(env)):
         raise UsageError("env must be a Gymnasium ID or a function that returns a new environment")
     given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-    code, given = Code.split(config.nested(given) | ({} if env is None else {"env": env}))
+    code, given = UserCode.split(config.nested(given) | ({} if env is None else {"env": env}))
     policy, _ = train(given, code, callback)
     return policy
 

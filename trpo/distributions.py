@@ -117,24 +117,26 @@ class Gaussian:
 
 
 class Joint:
-    """Independent distributions over the parts of one action. Their measures add."""
+    """Independent distributions over the parts of one action. Their measures add.
 
-    def __init__(self, parts: Sequence[Distribution]) -> None:
-        self.parts = parts
+    A part's axes beyond the first `batch_axes` are independent entries too.
+    """
+
+    def __init__(self, parts: Sequence[Distribution], batch_axes: int = 1) -> None:
+        self.parts, self.batch_axes = parts, batch_axes
 
     def log_prob(self, actions: Sequence[Tensor]) -> Tensor:
-        return _total(part.log_prob(one) for part, one in zip(self.parts, actions, strict=True))
+        return self._total(p.log_prob(one) for p, one in zip(self.parts, actions, strict=True))
 
     def entropy(self) -> Tensor:
-        return _total(part.entropy() for part in self.parts)
+        return self._total(part.entropy() for part in self.parts)
 
     def kl(self, new: Self) -> Tensor:
-        return _total(old.kl(part) for old, part in zip(self.parts, new.parts, strict=True))
+        return self._total(old.kl(part) for old, part in zip(self.parts, new.parts, strict=True))
 
     def detach(self) -> Self:
-        return type(self)([part.detach() for part in self.parts])
+        return type(self)([part.detach() for part in self.parts], self.batch_axes)
 
-
-def _total(values: Iterable[Tensor]) -> Tensor:
-    first, *others = (value if value.ndim == 1 else value.sum(1) for value in values)
-    return sum(others, first)
+    def _total(self, values: Iterable[Tensor]) -> Tensor:
+        first, *others = (one if one.ndim == self.batch_axes else one.sum(-1) for one in values)
+        return sum(others, first)

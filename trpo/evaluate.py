@@ -21,7 +21,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from trpo.cli.commands import import_torch, read_options, run_command
+from trpo.cli.arguments import read_options
+from trpo.cli.commands import import_torch, run_command
 from trpo.errors import UsageError
 from trpo.settings.schema import Count, Natural, Validated
 
@@ -51,7 +52,7 @@ def command(arguments: list[str]) -> None:
     from trpo.reporting import video
     from trpo.rollout.evaluation import Evaluator, evaluation_size
     from trpo.run.plan import require_same_spaces
-    from trpo.run.user_code import Code, require_trust, stored_policy
+    from trpo.run.user_code import UserCode, require_trust, stored_policy
     from trpo.storage.checkpoint import Checkpoint
     from trpo.storage.files import output_path
 
@@ -67,23 +68,23 @@ def command(arguments: list[str]) -> None:
         wrappers=stored.wrappers if options.wrappers is None else options.wrappers,
     )
     policy = stored_policy(checkpoint, options.network, options.trust_code)
-    recipe = Code().recipe(settings)
-    require_same_spaces(checkpoint.interface, interface := recipe.probe())
+    factory = UserCode().factory(settings)
+    require_same_spaces(checkpoint.interface, interface := factory.probe())
     seed = settings.seed if options.seed is None else options.seed
     max_steps = options.max_steps or settings.evaluation.max_steps
 
     with exact_arithmetic():
         if options.video:
             path = output_path(options.video, (".mp4", ".gif"))
-            stage = video.Stage(recipe, interface, "rgb_array", max_steps)
-            with closing(stage), video.recording(stage, path) as capture:
-                stage.evaluator.play(policy, 1, seed, options.deterministic, capture)
+            renderer = video.Renderer(factory, interface, "rgb_array", max_steps)
+            with closing(renderer), video.recording(renderer, path) as capture:
+                renderer.evaluator.play(policy, 1, seed, options.deterministic, capture)
             print(f"Wrote {path}", file=sys.stderr)
         if options.render:
-            evaluator = video.Stage(recipe, interface, "human", max_steps).evaluator
+            evaluator = video.Renderer(factory, interface, "human", max_steps).evaluator
         else:
             size = evaluation_size(options.episodes, settings.num_envs)
-            evaluator = Evaluator(recipe, interface, size, max_steps)
+            evaluator = Evaluator(factory, interface, size, max_steps)
         with closing(evaluator):
             scores = evaluator.play(policy, options.episodes, seed, options.deterministic)
     print(f"{settings.env} at step {checkpoint.progress.steps:,}: {scores}", file=sys.stderr)

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 import trpo
-from trpo.cli.commands import read_options, run_command
+from trpo.cli.arguments import read_options
+from trpo.cli.commands import run_command
 from trpo.settings.schema import Validated
 
 

@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from trpo.cli.commands import read_options, run_command, unquoted
+from trpo.cli.arguments import read_options, unquoted
+from trpo.cli.commands import run_command
 from trpo.settings.schema import Validated
 from trpo.storage.files import output_path, replacing
 

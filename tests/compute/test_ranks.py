@@ -41,8 +41,8 @@ def start_ranks(*arguments):
 
 def test_two_ranks_take_the_step_of_one_process(fit):
     """From a trained policy, so that every layer, the critic and the normalisers take part."""
-    fit("Walk-v0", run_dir="donor")
-    arguments = [*WALK, "init_from=donor", "total_steps=128", "num_envs=5", "batch_size=200"]
+    fit("Walk-v0", run_dir="pretrained")
+    arguments = [*WALK, "init_from=pretrained", "total_steps=128", "num_envs=5", "batch_size=200"]
     command("train", *arguments, "run_dir=one")
     torchrun("-m", "trpo.train", *arguments, "run_dir=two")
     assert_same_run("one", "two", tolerance=1e-4, section="agent.policy")
@@ -53,12 +53,12 @@ def test_two_ranks_take_the_step_of_one_process(fit):
 
 EVERY_RANK = """
 import os, safetensors.torch, tasks
-from support import advance, learner
+from support import advance, trainer
 own = {"minibatches": 3, "gae_share": 0.5, "replayed_states": REPLAYED}
-with learner("Walk-v0", estimator="action_value", action_value=own,
+with trainer("Walk-v0", estimator="action_value", action_value=own,
              network=tasks.Noisy(tasks.Walk().observation_space)) as one:
     advance(one, 3)
-    safetensors.torch.save_file(one.snapshot.weights, os.environ["RANK"])
+    safetensors.torch.save_file(one.state.snapshot.weights, os.environ["RANK"])
 """
 
 

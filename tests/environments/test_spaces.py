@@ -7,12 +7,12 @@ import torch
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import advance, learner
+from support import advance, trainer
 
 import trpo
 from trpo.environments.masks import MaskReader
+from trpo.environments.observations import image_axes
 from trpo.environments.spaces import describe, rebuild
-from trpo.models.encoder import image_axes
 from trpo.models.policy import Policy
 from trpo.settings.layers import settings_from
 
@@ -110,7 +110,7 @@ def test_any_nested_spaces_train_and_predict(observation_space, action_space, ma
         return Anything(observation_space, action_space, masked)
 
     policy = {"hidden_sizes": [4], "memory": memory, "log_std": 2}
-    with learner(make, batch_size=16, policy=policy) as one:
+    with trainer(make, batch_size=16, policy=policy) as one:
         statistics = advance(one, 2)
     assert np.isfinite(list(statistics.values())).all()
     assert statistics["trust_region/kl"] <= 0.01
@@ -172,7 +172,8 @@ def test_flat_and_nested_masks_agree():
     flat = [1, 0, 0, 1, 1, 0, 1, 1, 1]
     nested = {"a": (np.int8([1, 0]), np.int8([0, 1, 1])), "b": None, "c": np.int8([1, 2])}
     assert reader.read(nested).tolist() == reader.read(flat).tolist() == [flat]
-    assert reader.fault(reader.read([0, 0, *flat[2:]])) == "the action mask allows no action"
+    with pytest.raises(ValueError, match="the action mask allows no action"):
+        reader.check(reader.read([0, 0, *flat[2:]]))
     with pytest.raises(ValueError, match="has 3 entries"):
         reader.read([1, 1, 1])
 

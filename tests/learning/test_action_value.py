@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from learning.test_update import in_float64
-from support import advance, learner, next_segment
+from support import advance, next_segment, trainer
 from torch.testing import assert_close
 
 from trpo.learning.action_value import BOUND_PENALTY
@@ -50,7 +50,7 @@ class Countdown(gymnasium.Env):
 def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
     """The policy stays at a mean action of zero, and gamma is a half."""
     own = {"return_steps": return_steps, "hidden_sizes": [32], "minibatches": 40}
-    with learner(
+    with trainer(
         lambda: Countdown(terminates),
         estimator="action_value",
         action_value=own,
@@ -60,38 +60,39 @@ def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
         advance(one, 30)
         inputs = one.policy.encoder([torch.tensor([[1.0], [2], [3]])])
         for action in (-0.5, 0.5):
-            found = one.agent.action_value.target(inputs, torch.full((3, 1), action))
+            found = one.agent.estimator.target(inputs, torch.full((3, 1), action))
             assert (found - action).tolist() == pytest.approx(expected, abs=0.2)
 
 
 @pytest.mark.parametrize(("share", "replayed"), [(0, 0), (0.3, 0), (0, 200), (0.3, 200)])
 def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, replayed):
-    with learner(
+    with trainer(
         "Walk-v0",
         estimator="action_value",
         action_value={"gae_share": share, "minibatches": 8, "replayed_states": replayed},
         policy={"hidden_sizes": [4]},
+        threads=1,
     ) as one:
         advance(one, 3)
-        agent, policy, estimator = one.agent, one.policy, one.agent.action_value
+        agent, policy, estimator = one.agent, one.policy, one.agent.estimator
         with torch.no_grad():
             # Some means stray beyond the bounds.
             policy.network.output.bias += torch.tensor([0.9, 0])
         batch = Batch.of(next_segment(one), CPU)
         features = policy.encoder.features(batch.observations)
-        estimate = agent.value(batch, features, one.resources)
-        advantages, steps = estimate.advantages, batch.size
-        if replayed:
-            generator = np.random.default_rng(2)
-            batch, estimate = estimator.add_replayed_states(policy, batch, estimate, generator)
-            features = policy.encoder.features(batch.observations)
-        assert batch.size == steps + replayed
-        surrogate = estimator.surrogate(policy, features, estimate, np.random.default_rng(1))
-        arguments = estimate.weights, surrogate, one.resources, np.random.default_rng(0)
-        objective = BatchObjective(policy, batch, features, *arguments)
+        estimate = estimator.gae.advantages(batch, features, one.resources)
+        advantages, steps, noises = estimate.standardized, batch.size, []
+        draw = policy.heads[0].noise
+        policy.heads[0].noise = lambda *a: noises.append(draw(*a)) or noises[-1]
+        terms, finish = estimator.estimate(policy, batch, one.resources, lambda _: 1)
+        del policy.heads[0].noise
+        finish()
+        objective = BatchObjective(policy, terms, one.resources)
 
-    inputs = [features.select(slice(0, batch.size))[0].double()]
-    noise = torch.tensor(np.random.default_rng(1).standard_normal((batch.size, 2), np.float32))
+    rows = [term.states.features.select(slice(len(term.states.weights)))[0] for term in terms]
+    inputs = [torch.cat(rows).double()]
+    assert len(inputs[0]) == steps + replayed
+    noise = torch.tensor(np.concatenate(noises[-len(terms) :]))
     q = copy.deepcopy(estimator.target).double()
     old = in_float64(policy)
 
@@ -99,12 +100,13 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, r
         return torch.distributions.Normal(twin.network(inputs)[0], twin.heads[0].log_std.exp())
 
     def reference(twin):
-        new, taken = gaussian(twin), batch.samples[0].double()
+        new = gaussian(twin)
+        taken = torch.cat((batch.samples[0].double(), torch.zeros(replayed, 2)))
         values = q(inputs, (new.loc + new.scale * noise).clamp(-1, 1))
         ratios = (new.log_prob(taken) - gaussian(old).log_prob(taken).detach()).sum(1).exp()
         excess = (new.loc.abs() - 1).relu().square().sum(1)
         assert excess.any()
-        spread = estimate.advantage_moments.variance.sqrt()
+        spread = estimate.moments.variance.sqrt()
         own = ((1 - share) * values / spread - BOUND_PENALTY * excess).mean()
         return own + share * (ratios[:steps] * advantages).mean()
 
@@ -116,19 +118,6 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, r
     improvement = reference(new) - reference(old)
     kl = torch.distributions.kl_divergence(gaussian(old), gaussian(new)).sum(1).mean()
     assert objective.measure() == pytest.approx((improvement.item(), kl.item()), rel=1e-3)
-
-
-def test_an_extended_batch_keeps_its_transitions():
-    with learner("Pendulum-v1", num_envs=2, batch_size=420) as one:
-        batch = Batch.of(next_segment(one), CPU)
-    assert batch.truncated.any()
-    states, samples = torch.randn(6, 3), torch.randn(6, 1)
-    longer = batch.extended([states], [samples])
-    assert torch.equal(longer.observations[0][batch.size : longer.size], states)
-    assert torch.equal(longer.samples[0][batch.size :], samples)
-    assert torch.equal(longer.at_steps(longer.observations[0]), batch.observations[0][: batch.size])
-    old, new = (each.observations[0][each.next_rows[each.valid]] for each in (batch, longer))
-    assert torch.equal(old, new)
 
 
 def test_the_replay_samples_the_latest_steps_only():

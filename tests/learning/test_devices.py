@@ -4,7 +4,7 @@ import pytest
 import torch
 from compute.test_ranks import WALK, torchrun
 from learning.test_update import CASES as UPDATE_CASES
-from support import advance, assert_same_run, learner, next_segment, saved_steps, scalars
+from support import advance, assert_same_run, next_segment, saved_steps, scalars, trainer
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -32,8 +32,8 @@ def twin_on(one, device, settings):
     )
     twin = Agent(blank, custom, torch.device(device))
     twin.load_state_dict({name: t.to(device) for name, t in one.agent.state_dict().items()})
-    if twin.action_value:
-        twin.action_value.replay.append(one.replay.span(0, one.replay.end))
+    if twin.estimator.replay:
+        twin.estimator.replay.append(one.replay.span(0, one.replay.end))
     return twin
 
 
@@ -72,7 +72,7 @@ class OnlyMeta(TorchDispatchMode):
 def test_no_tensor_is_made_on_the_wrong_device(case, monkeypatch):
     env, settings = CASES[case]
     monkeypatch.setattr(torch.Tensor, "tolist", lambda tensor: [each.item() for each in tensor])
-    with learner(env, threads=1, batch_size=16, critic={"epochs": 1}, **settings) as one:
+    with trainer(env, threads=1, batch_size=16, critic={"epochs": 1}, **settings) as one:
         advance(one)
         segment = next_segment(one)
         with OnlyMeta():
@@ -90,7 +90,7 @@ def test_conjugate_gradient_never_makes_the_host_wait():
 @pytest.mark.parametrize("case", CASES)
 def test_a_gpu_takes_the_cpus_update(case):
     env, settings = CASES[case]
-    with learner(env, threads=1, **settings) as one:
+    with trainer(env, threads=1, **settings) as one:
         advance(one, 2)
         segment, twin = next_segment(one), twin_on(one, "cuda", settings)
         steps = [agent.update(segment, 2, 0.5, one.resources)[0] for agent in (one.agent, twin)]

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import advance, learner
+from support import advance, trainer
 from torch.testing import assert_close
 
 from trpo.learning.targets import generalized_advantages, multi_step_returns
@@ -83,9 +83,9 @@ def test_constants_standardise_to_zero(rows):
 
 
 def test_rescaling_keeps_the_critics_values():
-    with learner("Walk-v0") as one:
+    with trainer("Walk-v0") as one:
         advance(one, 2)
-        critic, inputs = one.agent.value.critic, [torch.randn(9, 2)]
+        critic, inputs = one.agent.estimator.critic, [torch.randn(9, 2)]
         before = critic(inputs, None)
         critic.rescale(Moments.of(50 * torch.randn(999) + 30))
         assert before.std() > 0.01

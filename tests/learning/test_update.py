@@ -8,7 +8,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from support import advance, learner, next_segment
+from support import advance, next_segment, trainer
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
@@ -45,17 +45,14 @@ CASES = {
 }
 
 
-def objective_for(one, segment, **resources):
+def objective_for(one, segment, fraction=1.0, **resources):
+    """The update's objective. The critics are left as they are."""
+    resources = replace(one.resources, background=lambda task: task, **resources)
     batch = Batch.of(segment, one.agent.device)
-    features = one.agent.policy.encoder.features(batch.observations)
-    estimate = one.agent.value(batch, features, one.resources)
-    arguments = (
-        features,
-        estimate.weights,
-        estimate.surrogate,
-        replace(one.resources, **resources),
+    terms, _ = copy.deepcopy(one.agent.estimator).estimate(
+        one.agent.policy, batch, resources, lambda _: 1
     )
-    return BatchObjective(one.agent.policy, batch, *arguments, np.random.default_rng(0))
+    return BatchObjective(one.agent.policy, terms, resources, curvature_fraction=fraction)
 
 
 def stepwise(policy, segment):
@@ -72,7 +69,7 @@ def stepwise(policy, segment):
 
 def in_float64(policy):
     twin = copy.deepcopy(policy)
-    twin.registered.double()
+    twin.heads.double()
     twin.network.double()
     return twin
 
@@ -80,7 +77,7 @@ def in_float64(policy):
 @pytest.mark.parametrize("case", CASES)
 def test_trainings_products_are_the_kls_dense_hessian(case):
     env, settings = CASES[case]
-    with learner(env, batch_size=48, trust_region={"curvature_fraction": 1}, **settings) as one:
+    with trainer(env, batch_size=48, trust_region={"curvature_fraction": 1}, **settings) as one:
         advance(one, 3)
         segment = next_segment(one)
         product = objective_for(one, segment).curvature()
@@ -111,11 +108,11 @@ def test_trainings_products_are_the_kls_dense_hessian(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_update_starts_from_the_policy_that_acted(case, monkeypatch):
     env, settings = CASES[case]
-    with learner(env, **settings) as one:
+    with trainer(env, **settings) as one:
         advance(one, 3)
-        acted, distributions = [], one.policy._distributions
+        acted, distributions = [], one.acting._distributions
         monkeypatch.setattr(
-            one.policy, "_distributions", lambda *a: acted.append(a) or distributions(*a)
+            one.acting, "_distributions", lambda *a: acted.append(a) or distributions(*a)
         )
         segment = next_segment(one)
         monkeypatch.undo()
@@ -123,14 +120,15 @@ def test_the_update_starts_from_the_policy_that_acted(case, monkeypatch):
     outputs = torch.cat([outputs for outputs, _ in acted])
     batch = Batch.of(segment, outputs.device)
     assert_close(
-        old.log_probs, one.policy.distribution(outputs, batch.masks).log_prob(batch.samples)
+        old.distribution.log_prob(batch.samples),
+        one.policy.distribution(outputs, batch.masks).log_prob(batch.samples),
     )
 
 
 @pytest.mark.parametrize("case", ["gaussian", "lstm, image, masks"])
 def test_chunks_threads_and_rebuilt_graphs_change_nothing(case):
     env, settings = CASES[case]
-    with learner(env, trust_region={"curvature_fraction": 1}, **settings) as one:
+    with trainer(env, trust_region={"curvature_fraction": 1}, **settings) as one:
         advance(one, 2)
         segment, vector, threads = next_segment(one), torch.randn_like(one.agent.flat), Threads(3)
         variants = [
@@ -152,13 +150,11 @@ def test_chunks_threads_and_rebuilt_graphs_change_nothing(case):
 def test_curvature_fraction_thins_only_the_curvature(case):
     env, settings = CASES[case]
     results = []
-    with learner(env, batch_size=1024, num_envs=32, **settings) as one:
+    with trainer(env, batch_size=1024, num_envs=32, **settings) as one:
         advance(one, 2)
         segment, vector = next_segment(one), torch.randn_like(one.agent.flat)
         for fraction in (1.0, 0.5):
-            limits = replace(one.policy.settings.trust_region, curvature_fraction=fraction)
-            one.policy.settings = replace(one.policy.settings, trust_region=limits)
-            objective = objective_for(one, segment)
+            objective = objective_for(one, segment, fraction)
             results.append((objective, objective.curvature()(vector)))
         one.agent.flat.add_(0.01 * vector)
         (whole, whole_product), (thin, thin_product) = results
@@ -170,7 +166,7 @@ def test_curvature_fraction_thins_only_the_curvature(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_logged_kl_is_the_real_one(case):
     env, settings = CASES[case]
-    with learner(env, **settings) as one:
+    with trainer(env, **settings) as one:
         advance(one, 2)
         segment, old = next_segment(one), in_float64(one.policy)
         step, _ = one.agent.update(segment, 2, 256 / one.policy.settings.total_steps, one.resources)
@@ -183,7 +179,7 @@ def test_the_logged_kl_is_the_real_one(case):
 
 
 def test_warming_up_the_statistics_does_not_move_the_policy():
-    with learner("Walk-v0", env_kwargs={"unit": 1e6, "offset": 1e9}) as one:
+    with trainer("Walk-v0", env_kwargs={"unit": 1e6, "offset": 1e9}) as one:
         observations = np.random.default_rng(0).normal(1e9, 1e6, (9, 2))
         assert not one.policy.predict(observations)[0].any()
         first, second = advance(one), advance(one)
@@ -204,13 +200,13 @@ def test_constant_advantages_skip_the_step(settings, fit, capsys):
 @pytest.mark.parametrize(("terminates", "value"), [(False, 2.0), (True, 1.0)])
 def test_a_time_limit_bootstraps_and_a_termination_does_not(terminates, value, monkeypatch):
     kwargs = {"length": 1, "terminates": terminates, "truncates": True}
-    with learner("Counter-v0", env_kwargs=kwargs, gamma=0.5, normalize_observations=False) as one:
+    with trainer("Counter-v0", env_kwargs=kwargs, gamma=0.5, normalize_observations=False) as one:
         # V is twice the time, so 2 at the final observation and 0 after the reset.
         monkeypatch.setattr(
-            one.agent.value.critic, "forward", lambda inputs, _: 2.0 * inputs[0][:, 0].double()
+            one.agent.estimator.critic, "forward", lambda inputs, _: 2.0 * inputs[0][:, 0].double()
         )
         batch = Batch.of(next_segment(one), one.agent.device)
-        estimate = one.agent.value(
+        estimate = one.agent.estimator.advantages(
             batch, one.policy.encoder.features(batch.observations), one.resources
         )
     assert estimate.returns.tolist() == [value] * 128

@@ -2,20 +2,23 @@
 
 import multiprocessing
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assert_same_run, learner, next_segment, saved_steps, scalars, summary
+from support import advance, assert_same_run, next_segment, saved_steps, scalars, summary, trainer
 
 import trpo
 from trpo.compute import machine
 from trpo.compute import processes as child
-from trpo.environments.factory import Recipe
+from trpo.environments.factory import EnvFactory
 from trpo.learning.batch import Batch
 from trpo.rollout import episodes
 from trpo.run.layout import _workers
+from trpo.run.user_code import UserCode
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -23,7 +26,7 @@ from trpo.run.layout import _workers
 def test_every_autoreset_mode_gives_the_same_transitions(mode, terminates):
     kwargs = {"length": 3, "terminates": terminates} | ({"mode": mode} if mode else {})
     env, rows = "OnlyVector-v0" if mode else "Counter-v0", []
-    with learner(env, env_kwargs=kwargs, num_envs=2, batch_size=14) as one:
+    with trainer(env, env_kwargs=kwargs, num_envs=2, batch_size=14) as one:
         for _ in range(3):
             batch = Batch.of(next_segment(one), one.agent.device)
             times = batch.observations[0].flatten()
@@ -44,11 +47,23 @@ def test_episodes_of_known_length_on_each_backend(backend, fit):
     assert policy.encoder.parts[0].normalizer.samples == summary(policy.run_dir)["steps"]
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep", "Disabled"])
+def test_a_named_signal_reaches_the_batch_and_the_episode_totals(mode, workers, monkeypatch):
+    make = UserCode.factory
+    monkeypatch.setattr(UserCode, "factory", lambda *a: replace(make(*a), info_keys=["wear"]))
+    env, kwargs = ("OnlyVector-v0", {"mode": mode}) if mode else ("Counter-v0", {})
+    with trainer(env, env_kwargs=kwargs, workers=workers) as one:
+        assert advance(one, 2)["episode/wear"] == 40
+        batch = Batch.of(next_segment(one), one.agent.device)
+    assert torch.equal(batch.signals["wear"], 10 * batch.rewards * (batch.rewards != 2))
+
+
 def test_atari_is_preprocessed_alike_singly_and_vectorised():
     pytest.importorskip("ale_py")
-    recipe = Recipe("ALE/SpaceInvaders-v5", {"repeat_action_probability": 0.0})
-    assert recipe.choose_backend("auto") == "native"
-    single, vector = recipe.make(), recipe.make_vector("native", [0], 1)
+    factory = EnvFactory("ALE/SpaceInvaders-v5", {"repeat_action_probability": 0.0})
+    assert factory.choose_backend("auto") == "native"
+    single, vector = factory.make(), factory.make_vector("native", [0], 1)
     assert single.observation_space == vector.single_observation_space
     single.reset(seed=0)
     vector.reset(seed=0)
@@ -149,17 +164,16 @@ def test_an_endless_episode_is_capped_and_says_so(fit, capsys):
 
 
 @given(st.integers(0, 999))
-def test_the_episode_books_against_a_plain_count(seed):
+def test_episode_totals_against_a_plain_count(seed):
     generator, books = np.random.default_rng(seed), episodes.Episodes.first(1)
     rewards, ended = generator.integers(9, size=(20, 1)) * 1.0, generator.random((20, 1)) < 0.2
     found = []
     for part in np.split(np.arange(20), 5):
         nothing = np.zeros((1, 1, 0))
-        outcome = episodes.Outcome(
-            rewards[part], ended[part], np.ones((4, 1), bool), [rewards[part]], [], nothing
-        )
-        books, returns, lengths = books.advance(outcome)
-        found += zip(returns, lengths, strict=True)
+        signals = {"cost": rewards[part], "length": np.ones((4, 1), bool)}
+        outcome = episodes.Outcome(signals, ended[part], [rewards[part]], [], nothing)
+        books, totals = books.advance(outcome)
+        found += zip(totals["cost"], totals["length"], strict=True)
     *whole, rest = np.split(rewards[:, 0], np.flatnonzero(ended) + 1)
     assert found == [(each.sum(), len(each)) for each in whole]
     assert len(books.log) == max(1, -(-len(rest) // 4))

@@ -119,14 +119,14 @@ def test_episodes_that_cannot_be_restored_begin_again(
     trpo.fit(resume="run", total_steps=640)
     assert "4 episodes in progress could not be restored" in capsys.readouterr().err
     assert saved_steps("run") == 640
-    assert Checkpoint.read("run").tensors["episodes.lengths"].max() <= 32
+    assert Checkpoint.read("run").tensors["episodes.totals.length"].max() <= 32
 
 
 def test_another_layout_goes_on_and_says_so(fit, capsys):
     fit("Pendulum-v1", run_dir="run")
     trpo.fit(resume="run", total_steps=640, workers=2)
     assert "workers 1, so results may differ" in capsys.readouterr().err
-    assert Checkpoint.read("run").tensors["episodes.lengths"].tolist() == [160] * 4
+    assert Checkpoint.read("run").tensors["episodes.totals.length"].tolist() == [160] * 4
 
 
 @pytest.mark.parametrize(
@@ -161,22 +161,26 @@ def test_python_objects_must_be_handed_over_again(fit):
 
 
 def test_init_from_starts_a_new_run_with_what_was_learned(fit):
-    donor = fit("Walk-v0", total_steps=2048, policy={"hidden_sizes": [9], "activation": "elu"})
+    pretrained = fit("Walk-v0", total_steps=2048, policy={"hidden_sizes": [9], "activation": "elu"})
     tuned = fit(
-        "Walk-v0", init_from=donor.run_dir, total_steps=1, trust_region={"max_kl": 1e-7}, seed=5
+        "Walk-v0",
+        init_from=pretrained.run_dir,
+        total_steps=1,
+        trust_region={"max_kl": 1e-7},
+        seed=5,
     )
     assert saved_steps(tuned.run_dir) == 128
     assert tuned.encoder.parts[0].normalizer.samples == 2048 + 128
     torch.testing.assert_close(
-        tuned.network.state_dict(), donor.network.state_dict(), atol=2e-3, rtol=0
+        tuned.network.state_dict(), pretrained.network.state_dict(), atol=2e-3, rtol=0
     )
     with pytest.raises(trpo.UsageError, match="observation space is"):
-        fit("CartPole-v1", init_from=donor.run_dir)
+        fit("CartPole-v1", init_from=pretrained.run_dir)
     assert tuned.settings.policy.activation == "elu"
     with pytest.raises(trpo.UsageError, match="activation can't change with init_from"):
-        fit("Walk-v0", init_from=donor.run_dir, policy={"activation": "tanh"})
+        fit("Walk-v0", init_from=pretrained.run_dir, policy={"activation": "tanh"})
     with pytest.raises(trpo.UsageError, match="stored weights don't fit"):
-        fit("Walk-v0", init_from=donor.run_dir, network=tasks.Noisy)
+        fit("Walk-v0", init_from=pretrained.run_dir, network=tasks.Noisy)
 
 
 def test_the_replay_is_appended_and_pruned(fit):

@@ -6,12 +6,12 @@ from support import ROOT
 
 import trpo
 from trpo.run.plan import new_plan
-from trpo.run.user_code import Code
+from trpo.run.user_code import UserCode
 from trpo.settings import layers as config
 
 
 def resolved(**given):
-    return new_plan(config.with_file(config.nested(given)), Code()).settings
+    return new_plan(config.with_file(config.nested(given)), UserCode()).settings
 
 
 @pytest.mark.parametrize(

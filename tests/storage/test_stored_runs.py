@@ -10,30 +10,43 @@ import pytest
 import safetensors.torch
 import tasks
 import torch
-from support import TESTS, command, events, saved_steps, summary
+from support import TESTS, command, events, saved_steps, scalars, summary
 
 import trpo
+from trpo import evaluate, export, plot
 from trpo.reporting.history import find_groups
 from trpo.storage.checkpoint import read_tensors
 
 LATEST = Path("run/checkpoints/latest.safetensors")
 
 
-@pytest.mark.parametrize(
-    ("name", "replayed_states"),
-    [("format-1/pendulum", 0), ("format-1/recall", 0), ("format-2/pendulum", 32)],
-)
-def test_every_format_opens_acts_and_resumes(name, replayed_states):
-    shutil.copytree(TESTS / "fixtures" / name, "run")
+STORED = sorted(path.parent for path in TESTS.glob("fixtures/*/*/expected.json"))
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_every_format_opens_evaluates_exports_plots_and_resumes(stored, capsys):
+    shutil.copytree(stored, "run")
     expected = json.loads(Path("run/expected.json").read_text())
-    action, state = trpo.load("run").predict(**expected["predict"])
+    policy = trpo.load("run", "latest", trust_code=True)
+    action, state = policy.predict(**expected["predict"])
     np.testing.assert_allclose(action, expected["action"], atol=1e-5)
     if state is not None:
         np.testing.assert_allclose(state, expected["state"], atol=1e-5)
-    steps = saved_steps("run")
-    trpo.fit(resume="run", total_steps=steps + 1)
+    replayed = 32 if stored.match("format-2/pendulum") else 0
+    assert policy.settings.action_value.replayed_states == replayed
+
+    evaluate.command(["run=run", "checkpoint=latest", "episodes=2", "trust_code=true"])
+    assert json.loads(capsys.readouterr().out)["episodes"] == 2
+    export.command(["run=run", "trust_code=true"])
+    plot.command(["runs=run", "tag=critic/loss"])
+    assert policy.settings.env in capsys.readouterr().out
+    assert Path("run/policy.onnx").stat().st_size and Path("curves.png").stat().st_size
+
+    steps, updates = saved_steps("run"), len(scalars("run", "critic/loss"))
+    trpo.fit(resume="run", total_steps=steps + 1, trust_code=True)
+    assert "could not be restored" not in capsys.readouterr().err
     assert saved_steps("run") > steps
-    assert trpo.load("run").settings.action_value.replayed_states == replayed_states
+    assert len(scalars("run", "critic/loss")) == updates + 1
 
 
 def test_seeds_of_two_formats_form_one_curve():
@@ -55,7 +68,7 @@ def rewrite(**changes):
         (lambda: LATEST.write_bytes(b""), "truncated"),
         (lambda: torch.save({"weight": torch.ones(1)}, LATEST), "not a checkpoint"),
         (lambda: LATEST.write_bytes(safetensors.torch.save({"a": torch.ones(1)})), "not a trpo"),
-        (lambda: rewrite(format_version="3"), "version 3.*upgrade trpo"),
+        (lambda: rewrite(format_version="4"), "version 4.*upgrade trpo"),
         (lambda: rewrite(settings="{"), "damaged"),
         (lambda: rewrite(settings="[]"), "damaged"),
         (lambda: rewrite(action_space="[]"), "damaged"),

@@ -11,15 +11,16 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.conf import HydraConf, RunDir, SweepDir
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from trpo.cli.commands import import_torch, split_argument, unquoted
+from trpo.cli.arguments import as_override, split_argument, unquoted
+from trpo.cli.commands import import_torch
 from trpo.errors import RunError, UsageError
 from trpo.settings import layers as config
 from trpo.settings.layers import Layer
@@ -27,8 +28,6 @@ from trpo.storage.files import new_folder_name
 
 PATHS = ("run_dir", "resume", "init_from", "config")
 FLAGS_WITH_VALUES = re.compile(r"--(cfg|package|config-\w+|info|shell-completion)|-(c\w?|p|i|sc)")
-# Hydra keeps no files of its own. The rest of a sweep's folder is set in `_for_hydra`.
-QUIET = ("hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none")
 LONGEST_JOB_NAME = 150
 
 
@@ -42,7 +41,8 @@ def launch(arguments: list[str]) -> None:
         if flag in arguments and arguments[arguments.index(flag) + 1 :][:1] == ["job"]:
             place = arguments.index(flag)
             task, arguments = show_settings, arguments[:place] + arguments[place + 2 :]
-    sys.argv[1:], sweep = _for_hydra(arguments, [*defaults, "config"])
+    sys.argv[1:], sweep, unchanging = _read(arguments, [*defaults, "config"])
+    _configure_hydra(sweep, unchanging)
     new_folders = [path for path in (sweep, *sweep.parents) if not path.exists()] if sweep else []
     # Hydra would report errors itself, all with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
@@ -62,8 +62,8 @@ def launch(arguments: list[str]) -> None:
                     folder.rmdir()
 
 
-def _for_hydra(arguments: list[str], known: list[str]) -> tuple[list[str], Path | None]:
-    """The command line with paths quoted and new keys allowed, and the folder of a sweep."""
+def _read(arguments: list[str], known: list[str]) -> tuple[list[str], Path | None, list[str]]:
+    """Hydra's arguments, a sweep's folder, and the keys that don't tell its jobs apart."""
     flags, overrides, unchanging, parent = [], [], [], None
     is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
     for before, argument in zip(["", *arguments], arguments, strict=False):
@@ -81,26 +81,22 @@ def _for_hydra(arguments: list[str], known: list[str]) -> tuple[list[str], Path 
             overrides.append(argument)
             continue
         is_swept = is_sweep and "," in value and key != "run_dir" and not Path(value).exists()
-        if key in PATHS and value != "null" and not is_swept:
-            parent = Path(unquoted(value)).expanduser() if key == "run_dir" else parent
-            value = _quoted(unquoted(value))
+        if key == "run_dir" and value != "null":
+            parent = Path(unquoted(value)).expanduser()
         if key.split(".")[0] in config.CHANGEABLE and not is_swept and "(" not in value[:9]:
             unchanging.append(key)
-        overrides.append(f"++{key}={value}")
-    if not is_sweep:
-        return [*QUIET, *overrides, *flags], None
-    parent = parent or new_folder_name("sweep")
-    sweep = [
-        f"hydra.sweep.dir={_quoted(str(parent))}",
-        "hydra.sweep.subdir=.",
-        "hydra.hydra_logging.handlers.console.stream=ext://sys.stderr",
-        f"hydra.job.config.override_dirname.exclude_keys=[{','.join(unchanging)}]",
-    ]
-    return [*QUIET, *sweep, *overrides, *flags], parent
+        overrides.append(as_override(key, value, key in PATHS and not is_swept))
+    sweep = (parent or new_folder_name("sweep")) if is_sweep else None
+    return [*overrides, *flags], sweep, unchanging
 
 
-def _quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def _configure_hydra(sweep: Path | None, unchanging: list[str]) -> None:
+    """Hydra keeps no files of its own, whichever primary config is used."""
+    own = HydraConf(run=RunDir("."), sweep=SweepDir(str(sweep), "."), output_subdir=None)
+    own.defaults[own.defaults.index({"job_logging": "default"})] = {"job_logging": "none"}
+    own.hydra_logging = {"handlers": {"console": {"stream": "ext://sys.stderr"}}}
+    own.job.config.override_dirname.exclude_keys = unchanging
+    ConfigStore.instance().store("config", own, group="hydra", provider="trpo")
 
 
 def _given(composed: DictConfig) -> Layer:
@@ -129,9 +125,9 @@ def job(composed: DictConfig) -> float | None:
 
         import_torch()
         from trpo.run.training import train
-        from trpo.run.user_code import Code
+        from trpo.run.user_code import UserCode
 
-        return train(given, Code())[1]
+        return train(given, UserCode())[1]
     except (UsageError, RunError) as error:
         if not is_sweep:
             raise _Unreported(error) from None
@@ -151,7 +147,7 @@ def _job_name(overrides: str) -> str:
 
 def show_settings(composed: DictConfig) -> None:
     from trpo.run.plan import new_plan
-    from trpo.run.user_code import Code
+    from trpo.run.user_code import UserCode
 
-    settings = new_plan(config.with_file(_given(composed)), Code()).settings
+    settings = new_plan(config.with_file(_given(composed)), UserCode()).settings
     print(yaml.safe_dump(config.as_layer(settings), sort_keys=False), end="")

@@ -1,6 +1,7 @@
 """Ctrl-C and SIGTERM as one exception, raised once."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,9 +20,16 @@ class Interrupts:
         self.is_held = False
         """Set this while saving: a signal is then noted but raises nothing."""
 
-    def check(self) -> None:
-        """Raise for a signal whose exception something swallowed."""
-        if self.received:
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Raise for a signal only afterwards, and also for one whose exception was swallowed."""
+        was_held, self.is_held = self.is_held, True
+        try:
+            yield
+        finally:
+            self.is_held = was_held
+        if self.received and sys.exception() is None:
+            self.is_held = True
             raise Interrupted(self.received)
 
     def _handle(self, number: int, _: Any) -> None:

@@ -7,7 +7,7 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -19,16 +19,21 @@ from trpo.errors import RunError, UsageError, describe_error
 # Forking is instant and keeps whatever the user's program registered, but is safe only on Linux.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 CLOSING_SECONDS = 2.0
+_resident: list[Any] = []
 
 
 class Child:
-    """It ends with its parent, and whatever goes wrong in it is raised by `receive`."""
+    """It ends with its parent, and whatever goes wrong in it is raised by `receive`.
 
-    def __init__(self, name: str, make: Callable[[], Any]) -> None:
+    The child has copies of the `resident` objects, which stand in for them in every request.
+    """
+
+    def __init__(self, name: str, make: Callable[[], Any], resident: Sequence[Any] = ()) -> None:
         context: Any = multiprocessing.get_context(START_METHOD)
         self.name, self.is_busy = name, False
+        self.places = {id(value): place for place, value in enumerate(resident)}
         self.connection, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(far_end, _Portable(make)))
+        self.process = context.Process(target=_serve, args=(far_end, _Portable([make, *resident])))
         self.process.start()
         far_end.close()
 
@@ -36,7 +41,12 @@ class Child:
         self.is_busy = True
         # If the child has failed, `receive` finds out why.
         with suppress(OSError):
-            _send(self.connection, (method, arguments))
+            _send(self.connection, (method, arguments), self.places)
+
+    def start(self, task: Callable[[], Any]) -> Callable[[], Any]:
+        """Have the child run `task`. Calling what this returns gives its result."""
+        self.send(_call, task)
+        return self.receive
 
     def receive(self) -> Any:
         try:
@@ -68,36 +78,42 @@ class Child:
 class _Pickler(pickle.Pickler):
     """Sends tensors by value. torch would put them in shared memory, which containers lack."""
 
+    places: dict[int, int]
+
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor:
-            return _tensor, (value.numpy(),)
-        return NotImplemented
+        if id(value) in self.places:
+            return _resident_copy, (self.places[id(value)],)
+        return (_tensor, (value.numpy(),)) if type(value) is torch.Tensor else NotImplemented
 
 
 def _tensor(array: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def _send(connection: Any, message: Any) -> None:
-    content = io.BytesIO()
-    _Pickler(content, pickle.HIGHEST_PROTOCOL).dump(message)
+def _resident_copy(place: int) -> Any:
+    return _resident[place]
+
+
+def _call(_: Any, task: Callable[[], Any]) -> Any:
+    return task()
+
+
+def _send(connection: Any, message: Any, places: dict[int, int] | None = None) -> None:
+    pickler = _Pickler(content := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.places = places or {}
+    pickler.dump(message)
     connection.send_bytes(content.getbuffer())
 
 
-class _Portable:
-    """A function that reaches a spawned process even if it holds lambdas."""
-
-    def __init__(self, function: Callable[[], Any]) -> None:
-        self.function = function
-
-    def __call__(self) -> Any:
-        return self.function()
+class _Portable(list[Any]):
+    """Values that reach a spawned process even if they hold lambdas."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+        return cloudpickle.loads, (cloudpickle.dumps(list(self)),)
 
 
-def _serve(connection: Any, make: Callable[[], Any]) -> None:
+def _serve(connection: Any, values: list[Any]) -> None:
+    make, *_resident[:] = values
     # The main process decides when to stop, after it has saved the run.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -119,3 +135,12 @@ def _exit_with_parent() -> None:
     assert parent
     parent.join()
     os._exit(1)
+
+
+def can_differentiate() -> bool:
+    """torch forbids it in a fork of a process that has used autograd with a GPU present."""
+    try:
+        torch.ones((), requires_grad=True).backward()
+    except RuntimeError:
+        return False
+    return True

@@ -14,7 +14,6 @@ from torch import Tensor, distributed
 
 from trpo.curvature import flatten
 from trpo.errors import RunError, UsageError
-from trpo.models.normalization import Moments
 
 Value = TypeVar("Value")
 # Ranks wait while the first evaluates, however long that takes. The heartbeat finds dead ones.
@@ -68,22 +67,11 @@ class Ranks:
             for tensor, mean in zip(tensors, means, strict=True):
                 tensor.copy_(mean.view_as(tensor))
 
-    def combine(self, moments: list[Moments]) -> list[Moments]:
-        """Each of `moments` over all ranks' samples, in one collective."""
-        if self.count == 1 or not moments:
-            return moments
-        pieces = [t for one in moments for t in (one.mean.new_tensor(one.samples), *one[1:])]
-        own = flatten(pieces)
-        table = own.new_zeros(self.count, len(own))
-        table[self.rank] = own
-        columns = iter(self.sum(table).split([piece.numel() for piece in pieces], 1))
-        return [
-            Moments.merge(
-                Moments(samples.item(), mean.view_as(one.mean), variance.view_as(one.mean))
-                for samples, mean, variance in zip(*(next(columns) for _ in one), strict=True)
-            )
-            for one in moments
-        ]
+    def stack(self, tensor: Tensor) -> Tensor:
+        """Every rank's `tensor`, along a new first axis."""
+        table = tensor.new_zeros(self.count, *tensor.shape)
+        table[self.rank] = tensor
+        return self.sum(table)
 
     def gather(self, value: Value) -> list[Value]:
         """Every rank's `value`, in order."""

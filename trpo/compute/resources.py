@@ -2,14 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-
-from torch import Tensor
+from typing import Any
 
 from trpo.compute.ranks import Ranks
 from trpo.compute.threads import Threads
-from trpo.models.critic import Critic, Lesson
-from trpo.rollout.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -20,10 +16,5 @@ class Resources:
     """The most rows that go through a network at once."""
     kept_rows: int
     """The most rows whose graphs are kept between Hessian-vector products."""
-    workers: Workers
-
-    def start_fit(self, critic: Critic, lesson: Lesson) -> Callable[[], Tensor]:
-        """Begin `critic.fit(lesson)` elsewhere. Calling what this returns gives its loss."""
-        if self.workers.can_fit:
-            return self.workers.start_fit(critic, lesson)
-        return self.threads.start(partial(critic.fit, lesson, self.threads.closing.is_set))
+    background: Callable[[Callable[[], Any]], Callable[[], Any]]
+    """Starts a task in another thread or process. Calling what it returns gives the result."""

@@ -11,6 +11,12 @@ import torch
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 RESULTS_HELD_PER_THREAD = 8
+_helper = threading.local()
+
+
+def is_abandoned() -> bool:
+    """Whether this is a helper whose result nobody waits for. Long tasks then give up."""
+    return hasattr(_helper, "closing") and _helper.closing.is_set()
 
 
 class Threads:
@@ -19,12 +25,11 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
         self.closing = threading.Event()
-        """Long tasks give up once this is set."""
-        self._helpers = (
-            ThreadPoolExecutor(count - 1, initializer=torch.set_num_threads, initargs=(1,))
-            if count > 1
-            else None
-        )
+        self._helpers = ThreadPoolExecutor(count - 1, "", self._prepare) if count > 1 else None
+
+    def _prepare(self) -> None:
+        torch.set_num_threads(1)
+        _helper.closing = self.closing
 
     def start(self, task: Callable[[], Result]) -> Callable[[], Result]:
         """Offer `task` to a helper. Calling what this returns gives its result."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from trpo.environments import atari
 from trpo.environments.masks import MaskReader
 from trpo.environments.spaces import Space
 from trpo.errors import RunError, UsageError, describe_error, import_extra, install_hint
@@ -21,8 +22,6 @@ Env = gymnasium.Env[Any, Any]
 Wrapper = Callable[[Env], Env]
 # Packages that register their IDs when imported.
 REGISTRIES = ("ale_py", "minigrid")
-ATARI_FRAME_SKIP = 4
-ATARI_FRAMES_PER_OBSERVATION = 4
 
 
 def find_spec(name: str) -> EnvSpec:
@@ -70,13 +69,15 @@ class Interface(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvFactory:
     """How to make the run's environment, in any process."""
 
     name: str
     kwargs: dict[str, Any]
     wrappers: Sequence[Wrapper] = ()
     function: Callable[..., Env] | None = None
+    info_keys: Sequence[str] = ()
+    """The numbers in `info` that travel with each step, as its reward does."""
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -115,35 +116,26 @@ class Recipe:
         if self.function:
             env = self.function(**self.kwargs)
         elif self.is_atari:
-            import_extra("cv2", "atari")
-            env = self._make_registered(frameskip=1)
-            env = gymnasium.wrappers.AtariPreprocessing(env, frame_skip=self._atari_frame_skip())
-            env = gymnasium.wrappers.FrameStackObservation(env, ATARI_FRAMES_PER_OBSERVATION)
+            env = atari.make_single(find_spec(self.name), self.kwargs)
         else:
             env = self._make_registered()
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env
 
-    def _make_registered(self, **overrides: Any) -> Env:
+    def _make_registered(self) -> Env:
         # The pools check every step, and say more than Gymnasium's checker does.
-        arguments = {"disable_env_checker": True} | self.kwargs | overrides
+        arguments = {"disable_env_checker": True} | self.kwargs
         spec = find_spec(self.name)
         if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
             # MuJoCo would repeat each warning for every copy, and log it to the current folder.
             import_extra("mujoco", "mujoco").set_mju_user_warning(warnings.warn)
         return gymnasium.make(spec, **arguments)
 
-    def _atari_frame_skip(self) -> int:
-        return self.kwargs.get("frameskip", ATARI_FRAME_SKIP)
-
     def make_vector(self, backend: str, seeds: list[int], threads: int) -> Any:
         """One vector environment with a member for each seed."""
         spec = find_spec(self.name)
-        kwargs = dict(self.kwargs)
-        if self.is_atari:
-            sticky = "repeat_action_probability"
-            kwargs = {sticky: spec.kwargs[sticky], "use_fire_reset": False} | kwargs
+        kwargs = atari.arguments(spec, self.kwargs, backend) if self.is_atari else self.kwargs
         if backend == "envpool":
             with warnings.catch_warnings(action="ignore"):
                 return import_extra("envpool", "envpool").make_gymnasium(
@@ -154,12 +146,11 @@ class Recipe:
                     **kwargs,
                 )
         if self.is_atari:
-            kwargs |= {"frameskip": self._atari_frame_skip(), "reward_clipping": False}
             kwargs = {"num_threads": min(threads, len(seeds))} | kwargs
         return gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **kwargs)
 
     def probe(self) -> Interface:
-        """Make and reset one environment, so that a wrong recipe fails before the run starts."""
+        """Make and reset one environment, so that a mistake fails before the run starts."""
         try:
             env = self.make_vector("native", [0], 1) if self.is_vector_only else self.make()
             prefix = "single_" if self.is_vector_only else ""

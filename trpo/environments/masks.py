@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from trpo.environments.faults import Fault
 from trpo.environments.spaces import Array, Space, children, choices, leaves
 
 
@@ -28,10 +29,10 @@ class MaskReader:
             return mask.reshape(rows, self.size) != 0
         return _flatten(self.space, mask, rows)
 
-    def fault(self, masks: Array) -> str | None:
-        if np.logical_or.reduceat(masks, self.group_starts, axis=-1).all():
-            return None
-        return "the action mask allows no action"
+    def check(self, masks: Array) -> None:
+        allows_some = np.logical_or.reduceat(masks, self.group_starts, axis=-1)
+        if not allows_some.all():
+            raise Fault(int(np.argwhere(~allows_some)[0, 0]), "the action mask allows no action")
 
 
 def _value_counts(space: Space) -> list[int]:

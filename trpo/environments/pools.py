@@ -1,6 +1,6 @@
 """Groups of environments behind one interface, whatever their backend and autoreset mode.
 
-A pool holds the current observations, masks and rewards in arrays of its own, copied from the
+A pool holds the current observations, masks and signals in arrays of its own, copied from the
 environments at once (which may reuse theirs), and checked.
 """
 
@@ -11,19 +11,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from trpo.environments.factory import Interface, Recipe, mask_method
+from trpo.environments.factory import EnvFactory, Interface, mask_method
+from trpo.environments.faults import Fault
 from trpo.environments.masks import MaskReader
+from trpo.environments.observations import ObservationReader
 from trpo.environments.spaces import Array, assemble
-from trpo.errors import describe_error
-from trpo.models.encoder import make_parts
 
-
-class Fault(Exception):
-    """An environment misbehaved. `member` is its place in the pool, where that is known."""
-
-    def __init__(self, member: int | None, cause: str) -> None:
-        super().__init__(cause)
-        self.member = member
+REWARD = "reward"
 
 
 class End(NamedTuple):
@@ -34,14 +28,17 @@ class End(NamedTuple):
 
 
 class Pool:
-    def __init__(self, interface: Interface, size: int) -> None:
+    def __init__(self, interface: Interface, size: int, info_keys: Sequence[str]) -> None:
         self.size = size
         self.action_space = interface.action_space
-        self.parts = make_parts(interface.observation_space)
-        self.observations = [np.stack([part.blank()] * size) for part in self.parts]
+        self.reader = ObservationReader(interface.observation_space)
+        self.observations = self.reader.blank(size)
         self.mask_reader = MaskReader(interface.action_space)
         self.masks = np.ones((size, self.mask_reader.size), bool) if interface.masked else None
         self.rewards = np.zeros(size)
+        self.reported = {key: np.zeros(size) for key in info_keys}
+        self.signals = {REWARD: self.rewards} | self.reported
+        """The numbers that the last step gave, by name. One that `info` lacked is 0."""
         self.resetting: Array | None = None
         """Members whose next step only resets them, and is no transition."""
 
@@ -56,41 +53,19 @@ class Pool:
         raise NotImplementedError
 
     def _check(self) -> None:
-        for part, values in zip(self.parts, self.observations, strict=True):
-            if part.fault(values):
-                _blame(part.fault, values)
-        if self.masks is not None and self.mask_reader.fault(self.masks):
-            _blame(self.mask_reader.fault, self.masks)
-
-    def _read(self, observation: Any, batch_shape: tuple[int, ...] = ()) -> list[Array]:
-        arrays = []
-        for part in self.parts:
-            array = part.convert(part.leaf.pick(observation))
-            if array.shape != (wanted := batch_shape + part.shape):
-                if part.shape not in ((), (1,)) or array.size != np.prod(wanted):
-                    raise ValueError(f"{part.leaf.name} has shape {array.shape}, not {wanted}")
-                array = array.reshape(wanted)
-            arrays.append(array)
-        return arrays
+        self.reader.check(self.observations)
+        if self.masks is not None:
+            self.mask_reader.check(self.masks)
 
     def _end(self, member: int, terminated: Any, observation: Callable[[], list[Array]]) -> End:
         if terminated:
             return End(member, True, None)
         final = [values.copy() for values in observation()]
-        for part, values in zip(self.parts, final, strict=True):
-            if fault := part.fault(values):
-                raise Fault(member, fault)
+        try:
+            self.reader.check([values[None] for values in final])
+        except Fault as fault:
+            raise Fault.of(member, fault) from None
         return End(member, False, final)
-
-
-def _blame(fault: Callable[[Array], str | None], values: Array) -> None:
-    for member in range(len(values)):
-        if cause := fault(values[member : member + 1]):
-            raise Fault(member, cause)
-
-
-def _as_fault(member: int | None, error: Exception) -> Fault:
-    return error if isinstance(error, Fault) else Fault(member, describe_error(error))
 
 
 def _mask(info: dict[str, Any], method: Callable[[], Any] | None) -> Any:
@@ -108,20 +83,20 @@ class SinglePool(Pool):
 
     def __init__(
         self,
-        recipe: Recipe,
+        factory: EnvFactory,
         interface: Interface,
         size: int,
         next_seed: Callable[[int], int] | None = None,
     ) -> None:
-        super().__init__(interface, size)
-        self.envs = [recipe.make() for _ in range(size)]
+        super().__init__(interface, size, factory.info_keys)
+        self.envs = [factory.make() for _ in range(size)]
         self.mask_methods = [mask_method(env) for env in self.envs]
         self.next_seed = next_seed
         self.running: list[tuple[int, Any]] = []
         # The common case, an array that can be stored as it is, skips the general reader.
-        part = self.parts[0]
-        is_plain = not part.leaf.path and part.dtype.kind == "f" and self.masks is None
-        self.plain_shape = part.shape if is_plain else None
+        first = self.reader.leaves[0]
+        is_plain = not first.leaf.path and first.dtype.kind == "f" and self.masks is None
+        self.plain_shape = first.shape if is_plain else None
 
     def reset(self, seeds: Sequence[int]) -> None:
         """Start the first `len(seeds)` members."""
@@ -134,17 +109,19 @@ class SinglePool(Pool):
         try:
             self._store(member, *self.envs[member].reset(seed=seed))
         except Exception as error:
-            raise _as_fault(member, error) from error
+            raise Fault.of(member, error) from error
 
     def step(self, actions: Sequence[Array]) -> list[End]:
         each = self._split(actions)
         rewards, stored, plain_shape = self.rewards, self.observations[0], self.plain_shape
-        ends = []
+        reported, ends = self.reported, []
         member = 0
         try:
             for member, step in self.running:
                 observation, reward, terminated, truncated, info = step(each[member])
-                rewards[member] = reward if isinstance(reward, float) else _number(reward)
+                rewards[member] = reward if isinstance(reward, float) else _number(reward, REWARD)
+                for key in reported:
+                    reported[key][member] = _number(info.get(key, 0), key)
                 if terminated or truncated:
                     ends.append(self._finish(member, terminated, observation))
                 elif type(observation) is np.ndarray and observation.shape == plain_shape:
@@ -152,7 +129,7 @@ class SinglePool(Pool):
                 else:
                     self._store(member, observation, info)
         except Exception as error:
-            raise _as_fault(member, error) from error
+            raise Fault.of(member, error) from error
         self._check()
         return ends
 
@@ -170,7 +147,7 @@ class SinglePool(Pool):
         return True
 
     def _finish(self, member: int, terminated: Any, observation: Any) -> End:
-        end = self._end(member, terminated, lambda: self._read(observation))
+        end = self._end(member, terminated, lambda: self.reader.read(observation))
         if self.next_seed:
             self.reset_member(member, self.next_seed(member))
         else:
@@ -187,7 +164,7 @@ class SinglePool(Pool):
         return [assemble(space, iter(actions), row) for row in range(len(actions[0]))]
 
     def _store(self, member: int, observation: Any, info: dict[str, Any]) -> None:
-        for stored, values in zip(self.observations, self._read(observation), strict=True):
+        for stored, values in zip(self.observations, self.reader.read(observation), strict=True):
             stored[member] = values
         if self.masks is not None:
             self.masks[member] = self.mask_reader.read(_mask(info, self.mask_methods[member]))[0]
@@ -197,19 +174,21 @@ class SinglePool(Pool):
             env.close()
 
 
-def _number(reward: Any) -> float:
-    if type(reward) is int:
-        return reward
-    if np.size(array := np.asarray(reward)) != 1 or array.dtype.kind == "U" or reward is None:
-        raise ValueError(f"the reward is not a number: {reward!r:.80}")
+def _number(value: Any, name: str) -> float:
+    if type(value) is int:
+        return value
+    if np.size(array := np.asarray(value)) != 1 or array.dtype.kind == "U" or value is None:
+        raise Fault(None, f"the {name} is not a number: {value!r:.80}")
     return float(array.item())
 
 
 class VectorPool(Pool):
     """A vector environment, in any of Gymnasium's three autoreset modes."""
 
-    def __init__(self, env: Any, interface: Interface, size: int, seedable: bool = True) -> None:
-        super().__init__(interface, size)
+    def __init__(
+        self, env: Any, interface: Interface, size: int, info_keys: Sequence[str], seedable: bool
+    ) -> None:
+        super().__init__(interface, size, info_keys)
         self.env = env
         self.seedable = seedable
         self.mask_method = mask_method(env)
@@ -225,14 +204,14 @@ class VectorPool(Pool):
                 *(self.env.reset(seed=seeds[0] // 2) if self.seedable else self.env.reset())
             )
         except Exception as error:
-            raise _as_fault(None, error) from error
+            raise Fault.of(None, error) from error
         self._check()
 
     def step(self, actions: Sequence[Array]) -> list[End]:
         try:
             ends = self._step(assemble(self.action_space, iter(actions)))
         except Exception as error:
-            raise _as_fault(None, error) from error
+            raise Fault.of(getattr(error, "member", None), error) from error
         self._check()
         return ends
 
@@ -240,8 +219,13 @@ class VectorPool(Pool):
         observations, rewards, terminated, truncated, info = self.env.step(action)
         self.rewards[:] = np.reshape(rewards, self.size)
         ended = np.logical_or(terminated, truncated)
+        for key, values in self.reported.items():
+            values[:] = info.get(key, 0)
+            if self.mode is AutoresetMode.SAME_STEP:
+                np.copyto(values, info.get("final_info", {}).get(key, 0), where=ended)
         if self.resetting is not None:
-            self.rewards[self.resetting] = 0
+            for values in self.signals.values():
+                values[self.resetting] = 0
             ended[self.resetting] = False
         self.resetting = None
         self._store(observations, info)
@@ -258,18 +242,18 @@ class VectorPool(Pool):
     def _finish(self, member: int, terminated: Array, info: dict[str, Any]) -> End:
         def final() -> list[Array]:
             if self.mode is AutoresetMode.SAME_STEP:
-                return self._read(info["final_obs"][member])
+                return self.reader.read(info["final_obs"][member])
             return [values[member] for values in self.observations]
 
         end = self._end(member, terminated[member], final)
         if end.terminated and self.mode is AutoresetMode.NEXT_STEP:
             # Nothing depends on a terminal observation, so it may hold anything.
-            for part, values in zip(self.parts, self.observations, strict=True):
-                values[member] = part.blank()
+            for leaf, values in zip(self.reader.leaves, self.observations, strict=True):
+                values[member] = leaf.blank
         return end
 
     def _store(self, observations: Any, info: dict[str, Any], members: Any = ...) -> None:
-        arrays = self._read(observations, (self.size,))
+        arrays = self.reader.read(observations, (self.size,))
         for stored, values in zip(self.observations, arrays, strict=True):
             stored[members] = values[members]
         if self.masks is not None:

@@ -8,24 +8,24 @@ Q is the target network: a running average, whose slope carries less of Adam's n
 Q needs no recorded action, so s can range over replayed states as well as the batch's.
 """
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 from trpo.compute.resources import Resources
 from trpo.distributions import Gaussian, Joint
 from trpo.errors import UsageError
-from trpo.learning.batch import Batch, even_slices
-from trpo.learning.gae import Estimate
-from trpo.learning.objective import Surrogate
+from trpo.learning.batch import Batch
+from trpo.learning.estimator import Estimate, Estimator, Gains, Seeds, Term, finite_loss
+from trpo.learning.gae import AdvantageEstimator, Advantages
 from trpo.learning.replay import Columns, Replay
-from trpo.learning.targets import multi_step_returns
+from trpo.learning.states import Rows, States, even_slices
+from trpo.learning.targets import bootstrapped_targets, multi_step_returns
 from trpo.models.critic import Critic
-from trpo.models.encoder import Features, take
+from trpo.models.encoder import take
 from trpo.models.heads import BoxHead
 from trpo.models.networks import Custom, Network
 from trpo.models.policy import Policy
@@ -34,7 +34,9 @@ from trpo.models.policy import Policy
 BOUND_PENALTY = 0.1
 
 
-class ActionValueEstimator(nn.Module):
+class ActionValueEstimator(Estimator):
+    replay: Replay
+
     def __init__(self, policy: Policy, custom: Custom | None, device: torch.device) -> None:
         super().__init__()
         space, self.settings = policy.action_space, policy.settings
@@ -44,19 +46,11 @@ class ActionValueEstimator(nn.Module):
             )
         if policy.state_size:
             raise UsageError("estimator=action_value can't use policy.memory; use estimator=gae")
-        self.action_size = policy.heads[0].output_size
-        own = self.settings.action_value
+        self.gae, own = AdvantageEstimator(policy, custom, device), self.settings.action_value
 
         def make() -> Critic:
-            network = Network(
-                policy.encoder,
-                custom,
-                own.hidden_sizes,
-                "relu",
-                1,
-                extra_size=self.action_size,
-                layer_norm=True,
-            )
+            shape: Any = {"extra_size": _head(policy).output_size, "layer_norm": True}
+            network = Network(policy.encoder, custom, own.hidden_sizes, "relu", 1, **shape)
             return Critic(network, own.learning_rate, device)
 
         self.critic, self.target = make(), make()
@@ -65,26 +59,68 @@ class ActionValueEstimator(nn.Module):
         margin = (2 * self.settings.segment_length + 1) * self.settings.num_envs
         self.replay = Replay(own.replay_size, margin, device)
 
-    def fit(
-        self,
-        policy: Policy,
-        batch: Batch,
-        estimate: Estimate,
-        resources: Resources,
-        generator: np.random.Generator,
-    ) -> Tensor:
-        """Remember the batch, then regress Q on multi-step targets. Gives the mean loss."""
-        own, head, ranks = self.settings.action_value, _head(policy), resources.ranks
-        rows = self._rows(head, batch)
+    def estimate(
+        self, policy: Policy, batch: Batch, resources: Resources, seeds: Seeds
+    ) -> Estimate:
+        features = policy.encoder.features(batch.observations)
+        advantages = self.gae.advantages(batch, features, resources)
+        finish = self.gae.start_fit(advantages, features, resources, seeds("critic"))
+
+        generator, ranks = np.random.default_rng(seeds("action value")), resources.ranks
+        rows = self._rows(_head(policy), batch)
         for each in ranks.gather(
-            {n: v.cpu() for n, v in rows.items()} if ranks.count > 1 else rows
+            {k: v.cpu() for k, v in rows.items()} if ranks.count > 1 else rows
         ):
             self.replay.append(each)
-        self.critic.rescale(estimate.return_moments)
-        self.target.rescale(estimate.return_moments)
+        for critic in (self.critic, self.target):
+            critic.rescale(advantages.return_moments)
+        loss = finite_loss(self._fit(policy, resources, generator), "action_value")
 
-        size = -(-own.minibatch_size // ranks.count)
-        losses = []
+        # Every state has the same weight in Q's mean and the KL's. GAE's stays over the steps.
+        each_env = -(-self.settings.action_value.replayed_states // self.settings.num_envs)
+        steps = max(advantages.moments.samples, 1)
+        total = steps + each_env * self.settings.num_envs
+        visited = batch.visited(features, advantages.weights * (steps / total))
+        terms = [self._term(policy, visited, advantages, generator, has_actions=True)]
+        if each_env:
+            numbers = self.replay.sample(each_env * batch.valid.shape[1], generator)
+            weights = visited.weights.new_full(numbers.shape, 1 / total)
+            replayed = States(policy.encoder.features(self._observations(policy, numbers)), weights)
+            terms.append(self._term(policy, replayed, advantages, generator, has_actions=False))
+        return Estimate(terms, lambda: finish() | {"replay/loss": loss})
+
+    def _term(
+        self,
+        policy: Policy,
+        states: States,
+        advantages: Advantages,
+        generator: np.random.Generator,
+        has_actions: bool,
+    ) -> Term:
+        head, share = _head(policy), self.settings.action_value.gae_share
+        noise = torch.from_numpy(head.noise(generator, len(states.weights)))
+        noise = noise.to(states.weights.device)
+        scale = (1 - share) * self.target.targets.variance.sqrt() * advantages.moments.inverse_std()
+
+        def gains_at(old: Joint, rows: Rows) -> Gains:
+            plain = advantages.gains(old, rows) if has_actions and share else None
+
+            def gains(new: Joint) -> Tensor:
+                gaussian = cast(Gaussian, new.parts[0])
+                actions = head.clip(gaussian.sample(take(noise, rows)))
+                values = scale * self.target.standardized(states.features.select(rows), actions)
+                excess = (gaussian.mean - head.clip(gaussian.mean)).square().sum(1)
+                own = (values - BOUND_PENALTY * excess) * take(states.weights, rows)
+                return own if plain is None else own + share * plain(new)
+
+            return gains
+
+        return Term(states, gains_at)
+
+    def _fit(self, policy: Policy, resources: Resources, generator: np.random.Generator) -> Tensor:
+        """Regress Q on multi-step targets from the replay, and give the mean loss."""
+        own, head = self.settings.action_value, _head(policy)
+        size, losses = -(-own.minibatch_size // resources.ranks.count), []
         # Inputs and the policy's next actions are prepared for several minibatches at once.
         drawn = self.replay.sample(own.minibatches * size, generator)
         for numbers in drawn.split(size * max(1, resources.chunk_rows // size)):
@@ -95,18 +131,16 @@ class ActionValueEstimator(nn.Module):
             actions, sums, discounts = (
                 self.replay.read(name, numbers) for name in ("actions", "sums", "discounts")
             )
-            # Q's targets, sums + discounts · Q', in standardised units.
-            offsets = self.critic.targets(sums + discounts * self.critic.targets.mean)
-            discounts = discounts.float()
             for part in even_slices(len(numbers), size):
                 with torch.no_grad():
-                    following = [values[part] for values in next_inputs]
-                    next_values = self.target.standardized(following, next_actions[part])
-                targets = torch.addcmul(offsets[part], discounts[part], next_values)
+                    next_values = self.target([x[part] for x in next_inputs], next_actions[part])
+                targets = bootstrapped_targets(sums[part], discounts[part], next_values)
                 current = [values[part] for values in inputs]
-                losses.append(self.critic.regress(current, actions[part], targets))
+                losses.append(
+                    self.critic.regress(current, actions[part], self.critic.targets(targets))
+                )
                 self.target.flat.lerp_(self.critic.flat, own.target_rate)
-        ranks.average([*self.critic.fitted_tensors(), self.target.flat])
+        resources.ranks.average([*self.critic.fitted_tensors(), self.target.flat])
         return torch.stack(losses).mean()
 
     def _rows(self, head: BoxHead, batch: Batch) -> Columns:
@@ -137,38 +171,15 @@ class ActionValueEstimator(nn.Module):
         leaves = range(len(policy.encoder.parts))
         return [self.replay.read(f"observations.{i}", numbers) for i in leaves]
 
-    def add_replayed_states(
-        self, policy: Policy, batch: Batch, estimate: Estimate, generator: np.random.Generator
-    ) -> tuple[Batch, Estimate]:
-        """Spread Q's mean and the KL's over replayed states too. GAE's stays over the steps."""
-        each = -(-self.settings.action_value.replayed_states // self.settings.num_envs)
-        numbers = self.replay.sample(each * batch.valid.shape[1], generator)
-        observations = self._observations(policy, numbers)
-        samples = _sample(policy, policy.encoder(observations), generator)
-        steps = max(estimate.return_moments.samples, 1)
-        total, added = steps + each * self.settings.num_envs, (0, len(numbers))
-        return batch.extended(observations, [samples]), estimate._replace(
-            advantages=functional.pad(estimate.advantages * (total / steps), added),
-            weights=functional.pad(estimate.weights * (steps / total), added, value=1 / total),
-        )
+    @staticmethod
+    def memory_needs(policy: Policy) -> dict[str, int]:
+        row_bytes = sum(values.nbytes for values in policy.encoder.reader.blank(1))
+        return {
+            "action_value.replay_size": 3 * row_bytes * policy.settings.action_value.replay_size
+        }
 
-    def surrogate(
-        self, policy: Policy, features: Features, estimate: Estimate, generator: np.random.Generator
-    ) -> Surrogate:
-        head, share = _head(policy), self.settings.action_value.gae_share
-        noise = torch.from_numpy(head.noise(generator, len(estimate.weights)))
-        noise = noise.to(estimate.weights.device)
-        scale = self.target.targets.variance.sqrt() * estimate.advantage_moments.inverse_std()
-
-        def surrogate(joint: Joint, ratios: Tensor, rows: Tensor | slice) -> Tensor:
-            gaussian = cast(Gaussian, joint.parts[0])
-            actions = head.clip(gaussian.sample(take(noise, rows)))
-            values = scale * self.target.standardized(features.select(rows), actions)
-            excess = (gaussian.mean - head.clip(gaussian.mean)).square().sum(1)
-            mixed = values.lerp(estimate.surrogate(joint, ratios, rows), share)
-            return mixed - BOUND_PENALTY * excess
-
-        return surrogate
+    def stored(self) -> dict[str, Any]:
+        return self.gae.stored() | {"action_value": {"critic": self.critic, "target": self.target}}
 
 
 @torch.no_grad()

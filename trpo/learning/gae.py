@@ -1,64 +1,70 @@
-"""Estimators turn a batch into the surrogate that the trust-region step maximises."""
+"""`estimator=gae`, which is plain TRPO: L = mean of π(a|s) / π_old(a|s) · A."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from trpo.compute.resources import Resources
 from trpo.distributions import Joint
-from trpo.learning.batch import Batch, even_slices
+from trpo.learning.batch import Batch
+from trpo.learning.estimator import Estimate, Estimator, Gains, Seeds, Term, finite_loss
+from trpo.learning.states import Rows, even_slices
 from trpo.learning.targets import generalized_advantages
-from trpo.models.critic import Critic, Lesson
+from trpo.models.critic import Critic, Dataset
 from trpo.models.encoder import Features, take
 from trpo.models.networks import Custom, Network
 from trpo.models.normalization import Moments
 from trpo.models.policy import Policy
+from trpo.models.stored import copy_into
 
 
-class Estimate(NamedTuple):
-    advantages: Tensor
-    """Standardised."""
+class Advantages(NamedTuple):
+    batch: Batch
+    standardized: Tensor
     weights: Tensor
     """Each row's share of the mean over all ranks; zero for a step that was no transition."""
     returns: Tensor
     return_moments: Moments
-    advantage_moments: Moments
+    moments: Moments
 
-    def surrogate(self, joint: Joint, ratios: Tensor, rows: Tensor | slice) -> Tensor:
-        return ratios * take(self.advantages, rows)
+    def gains(self, old: Joint, rows: Rows) -> Gains:
+        actions = [take(samples, rows) for samples in self.batch.samples]
+        weighted = take(self.weights, rows) * take(self.standardized, rows)
+        old_log_probs = old.log_prob(actions)
+        return lambda new: (new.log_prob(actions) - old_log_probs).exp() * weighted
 
-    def explained_variance(self) -> Tensor:
+    def explained_variance(self) -> float:
         variance = self.return_moments.variance
-        return (1 - self.advantage_moments.variance / variance).where(variance > 0, 0)
+        return (1 - self.moments.variance / variance).where(variance > 0, 0).item()
 
 
-class AdvantageEstimator(nn.Module):
-    """Plain TRPO: L = mean of π(a|s) / π_old(a|s) · A, with standardised GAE advantages A.
-
-    With memory, V reads the state that the policy had at each step, as an input like any other.
-    """
+class AdvantageEstimator(Estimator):
+    """With memory, V reads the state that the policy had at each step, as one more input."""
 
     def __init__(self, policy: Policy, custom: Custom | None, device: torch.device) -> None:
         super().__init__()
-        self.settings = policy.settings
-        critic = self.settings.critic
-        network = Network(
-            policy.encoder,
-            custom,
-            critic.hidden_sizes,
-            critic.activation,
-            1,
-            extra_size=policy.state_size,
-            layer_norm=critic.layer_norm,
-        )
-        self.critic = Critic(network, critic.learning_rate, device)
+        self.settings, own = policy.settings, policy.settings.critic
+        shape: Any = {"extra_size": policy.state_size, "layer_norm": own.layer_norm}
+        network = Network(policy.encoder, custom, own.hidden_sizes, own.activation, 1, **shape)
+        self.critic = Critic(network, own.learning_rate, device)
 
-    def forward(self, batch: Batch, features: Features, resources: Resources) -> Estimate:
+    def estimate(
+        self, policy: Policy, batch: Batch, resources: Resources, seeds: Seeds
+    ) -> Estimate:
+        features = policy.encoder.features(batch.observations)
+        advantages = self.advantages(batch, features, resources)
+        visited = batch.visited(features, advantages.weights)
+        finish = self.start_fit(advantages, features, resources, seeds("critic"))
+        return Estimate([Term(visited, advantages.gains)], finish)
+
+    def advantages(self, batch: Batch, features: Features, resources: Resources) -> Advantages:
+        @torch.no_grad()
         def values_at(rows: slice) -> Tensor:
-            with torch.no_grad():
-                states = None if batch.states is None else batch.states[rows]
-                return self.critic.forward(features.select(rows), states)
+            states = None if batch.states is None else batch.states[rows]
+            return self.critic(features.select(rows), states)
 
         parts = even_slices(len(batch.observations[0]), 2 * resources.chunk_rows)
         all_values = torch.cat(list(resources.threads.map(values_at, parts)))
@@ -74,26 +80,43 @@ class AdvantageEstimator(nn.Module):
         ).flatten()
         returns = advantages + values.flatten()
 
-        both = Moments.of(batch.at_steps(torch.stack((returns, advantages), 1)))
-        (both,) = resources.ranks.combine([both])
-        return_moments, advantage_moments = (
-            Moments(both.samples, mean, variance) for mean, variance in zip(*both[1:], strict=True)
-        )
-        return Estimate(
-            ((advantages - both.mean[1]) * both.inverse_std()[1]).float(),
-            batch.valid.flatten().float() / max(both.samples, 1),
-            returns,
-            return_moments,
-            advantage_moments,
+        both = batch.at_steps(torch.stack((returns, advantages), 1))
+        count, means, variances = Moments.of(both).over(resources.ranks)
+        return_moments, moments = map(partial(Moments, count), means, variances)
+        standardized = ((advantages - moments.mean) * moments.inverse_std()).float()
+        weights = batch.valid.flatten().float() / max(count, 1)
+        return Advantages(batch, standardized, weights, returns, return_moments, moments)
+
+    def start_fit(
+        self, advantages: Advantages, features: Features, resources: Resources, seed: int
+    ) -> Callable[[], dict[str, float]]:
+        """Begin to fit V to the returns. Each rank fits its own rows, and they average."""
+        own, critic, batch = self.settings.critic, self.critic, advantages.batch
+        critic.rescale(advantages.return_moments)
+        data = Dataset(features, batch.states, critic.targets(advantages.returns), batch.valid_rows)
+        # Counted from the settings, so that every rank takes the same number of steps.
+        minibatches = -(-self.settings.batch_size // own.minibatch_size)
+        tensors = critic.fitted_tensors()
+        result = resources.background(
+            partial(_fit, critic, tensors, data, own.epochs, minibatches, seed)
         )
 
-    def lesson(self, batch: Batch, features: Features, estimate: Estimate, seed: int) -> Lesson:
-        """Rescale V for these returns, and say how to fit it. Each rank fits its own rows."""
-        settings = self.settings.critic
-        self.critic.rescale(estimate.return_moments)
-        targets = self.critic.targets(estimate.returns)
-        # Counted from the settings, so that every rank takes the same number of steps.
-        minibatches = -(-self.settings.batch_size // settings.minibatch_size)
-        return Lesson(
-            features, batch.states, targets, batch.valid_rows, settings.epochs, minibatches, seed
-        )
+        def finish() -> dict[str, float]:
+            fitted, loss = result()
+            copy_into(tensors, fitted)
+            resources.ranks.average([*tensors, loss])
+            return {
+                "critic/loss": finite_loss(loss, "critic"),
+                "critic/explained_variance": advantages.explained_variance(),
+            }
+
+        return finish
+
+    def stored(self) -> dict[str, Any]:
+        return {"value": {"critic": self.critic}}
+
+
+def _fit(critic: Critic, start: list[Tensor], *arguments: Any) -> tuple[list[Tensor], Tensor]:
+    """It may run on another process's copy of the critic, so the tensors go there and back."""
+    copy_into(critic.fitted_tensors(), start)
+    return critic.fitted_tensors(), critic.fit(*arguments)

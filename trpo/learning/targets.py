@@ -1,4 +1,4 @@
-"""Returns and advantages. Every tensor is [time, environment]."""
+"""Advantages and value targets, as pure functions. Sequences are [time, environment]."""
 
 import torch
 from torch import Tensor
@@ -37,9 +37,9 @@ def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
 def multi_step_returns(
     rewards: Tensor, terminated: Tensor, truncated: Tensor, gamma: float, steps: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Sum up to `steps` discounted rewards, stopping at an episode's end or the segment's.
+    """Gₜ = rₜ + γ rₜ₊₁ + … + γⁿ⁻¹ rₜ₊ₙ₋₁, where n is `steps` or the steps to the next end.
 
-    Returns the sums, the discount on the value that follows each, and the time of its last step.
+    Returns G, the discount on the value that follows (γⁿ, or 0 after a termination), and t + n - 1.
     """
     ends = terminated | truncated
     ends[-1] = True
@@ -51,3 +51,8 @@ def multi_step_returns(
         sums = sums + goes_on * discounts * rewards.gather(0, last)
         discounts = discounts.where(~goes_on, discounts * gamma)
     return sums, discounts.masked_fill(terminated.gather(0, last), 0), last
+
+
+def bootstrapped_targets(sums: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """yₜ = Gₜ + γⁿ Q(sₜ₊ₙ, a), with a ~ π(sₜ₊ₙ), from the results of `multi_step_returns`."""
+    return torch.addcmul(sums, discounts, next_values)

@@ -1,25 +1,40 @@
 """Layers that compute what torch's do, with quicker first and second derivatives.
 
-None of this is TRPO, and a reader can skip it. Traced tensors, which are a subclass and have
-symbolic sizes, take torch's own path.
+None of this is TRPO, and a reader can skip it. These layers take one batch axis and support no
+function transforms, so only the trainer's private copies of its networks have them.
 """
 
+import copy
 import platform
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trpo.models.modules import Module
+from trpo.models.networks import ImageExtractor, Network
 
 # Below these sizes, the cost of a call outweighs the gain.
 FEWEST_FOR_NUMPY = 1000
 FEWEST_FOR_ONEDNN = 2**21
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def accelerated(model: Model) -> Model:
+    """A copy of `model` with the quicker layers. It shares every tensor, and the user's modules."""
+    extractors = [part.extractor for part in model.modules() if isinstance(part, Network)]
+    users = [one for one in extractors if one is not None and not isinstance(one, ImageExtractor)]
+    twin = copy.deepcopy(model, {id(x): x for x in (*model.parameters(), *model.buffers(), *users)})
+    untouched = {part for user in users for part in user.modules()}
+    for part in set(twin.modules()) - untouched:
+        part.__class__ = {nn.Linear: Linear, nn.Conv2d: Convolution}.get(type(part), type(part))
+        if isinstance(part, Network) and part.activation is torch.tanh:
+            part.activation = tanh
+    return twin
 
 
 class _Tanh(torch.autograd.Function):
@@ -37,19 +52,12 @@ class _Tanh(torch.autograd.Function):
 
 
 def tanh(inputs: Tensor) -> Tensor:
-    if type(inputs) is Tensor and inputs.numel() > FEWEST_FOR_NUMPY and inputs.is_cpu:
+    if inputs.numel() > FEWEST_FOR_NUMPY and inputs.is_cpu:
         if inputs.requires_grad:
             return _Tanh.apply(inputs)
         return torch.from_numpy(np.tanh(inputs.numpy()))
     return inputs.tanh()
 
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": tanh,
-    "relu": torch.relu,
-    "elu": functional.elu,
-    "silu": functional.silu,
-}
 
 # For a layer f that is linear in its inputs and in its weight, gradient · f(inputs, weight) is
 # linear in each of three factors. Every first and second derivative of the layer is a derivative of
@@ -58,13 +66,13 @@ INPUTS, WEIGHT, GRADIENT = range(3)
 Derivative = Callable[[int, Any, Any, Any, Tensor | None], Tensor]
 
 
-class Linear(Module, nn.Linear):
+class Linear(nn.Linear):
     """oneDNN multiplies twice as fast as torch's default library does on AMD processors."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         # A narrow input counts as a wider one, because the default library is slow with it.
         work_per_element = self.out_features * -(-16 // self.in_features)
-        is_large = type(inputs) is Tensor and inputs.numel() * work_per_element >= FEWEST_FOR_ONEDNN
+        is_large = inputs.numel() * work_per_element >= FEWEST_FOR_ONEDNN
         if not (is_large and HAS_ONEDNN and inputs.is_cpu and inputs.dtype is torch.float32):
             return functional.linear(inputs, self.weight, self.bias)
         return _Layer.apply(inputs, self.weight, self.bias, _linear_derivative)
@@ -90,8 +98,6 @@ class Convolution(nn.Conv2d):
     """torch's second derivative of a convolution computes three terms, whichever one is needed."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if type(inputs) is not Tensor:
-            return super().forward(inputs)
         if inputs.is_cpu:
             inputs = inputs.contiguous(memory_format=torch.channels_last)
         return _Layer.apply(inputs, self.weight, self.bias, self._derivative)

@@ -1,7 +1,7 @@
 """A value function of its own weights, fitted by Adam to standardised targets."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,27 +9,25 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.adam import adam
 
+from trpo.compute.threads import is_abandoned
 from trpo.curvature import flat_gradient
+from trpo.models.acceleration import accelerated
 from trpo.models.encoder import Features, take
-from trpo.models.modules import Module
 from trpo.models.networks import Network, share_storage, trainable
 from trpo.models.normalization import Moments, Normalizer
+from trpo.models.stored import StoredModule
 
 
-class Lesson(NamedTuple):
-    """Everything that one fit depends on, besides the critic."""
+class Dataset(NamedTuple):
+    """Inputs and standardised targets, of which `rows` are to be fitted."""
 
     features: Features
     extra: Tensor | None
     targets: Tensor
-    """Standardised."""
     rows: Tensor
-    epochs: int
-    minibatches: int
-    seed: int
 
 
-class Critic(Module):
+class Critic(StoredModule):
     """V(s), V(s, memory) or Q(s, a), according to the `extra` input that its network takes."""
 
     first_moment: Tensor
@@ -38,7 +36,7 @@ class Critic(Module):
 
     def __init__(self, network: Network, learning_rate: float, device: torch.device) -> None:
         super().__init__()
-        self.network = network.to(device)
+        self.network = accelerated(network.to(device))
         self.targets = Normalizer(()).to(device)
         self.learning_rate = learning_rate
         self.weights = trainable(network)
@@ -47,8 +45,13 @@ class Critic(Module):
         self.register_buffer("second_moment", torch.zeros_like(self.flat))
         self.register_buffer("steps", torch.zeros((), device=device))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy has lost the link between its weights and their flat vector."""
+        super().__setstate__(state)
+        self.flat = share_storage(self.weights)
+
     def standardized(self, inputs: Sequence[Tensor], extra: Tensor | None) -> Tensor:
-        return self.network.forward(inputs, extra)[0].squeeze(1)
+        return self.network(inputs, extra)[0].squeeze(-1)
 
     def forward(self, inputs: Sequence[Tensor], extra: Tensor | None) -> Tensor:
         """Values in the reward's units, as float64."""
@@ -88,9 +91,9 @@ class Critic(Module):
         )
         return loss.detach()
 
-    def fit(self, lesson: Lesson, is_abandoned: Callable[[], bool] = lambda: False) -> Tensor:
+    def fit(self, data: Dataset, epochs: int, minibatches: int, seed: int) -> Tensor:
         """Regress on shuffled minibatches, and give the mean loss."""
-        features, extra, targets, rows, epochs, minibatches, seed = lesson
+        features, extra, targets, rows = data
         generator, losses = np.random.default_rng(seed), [targets.new_zeros(())]
         for _ in range(epochs if len(rows) else 0):
             order = torch.from_numpy(generator.permutation(len(rows))).to(rows.device)
@@ -104,3 +107,7 @@ class Critic(Module):
     def fitted_tensors(self) -> list[Tensor]:
         """What fitting changes."""
         return [self.flat, self.first_moment, self.second_moment, self.steps]
+
+    def stored(self) -> dict[str, Any]:
+        moments = {"first_moment": self.first_moment, "second_moment": self.second_moment}
+        return {"network": self.network, "targets": self.targets, "steps": self.steps} | moments

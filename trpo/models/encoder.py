@@ -1,188 +1,131 @@
-"""From raw observations, one array per leaf of the space, to a network's inputs."""
+"""From raw observations, one tensor for each leaf of the space, to a network's inputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from trpo.environments.spaces import Array, Leaf, Space, choices, leaves
-from trpo.models.modules import Module
+from trpo.compute.ranks import Ranks
+from trpo.environments.observations import LeafReader, ObservationReader, image_axes
+from trpo.environments.spaces import Space, choices
 from trpo.models.normalization import CLIP, Moments, Normalizer
+from trpo.models.stored import StoredModule
 
-SMALLEST_IMAGE_SIDE = 5
 # A few hundred Atari frames. The statistics settle long before every frame has been read.
 PIXELS_PER_REFRESH = 2**23
 
 
-class Part(Module):
-    """One leaf of the observation: how it is stored, checked and turned into floats."""
+class LeafEncoder(StoredModule):
+    """One leaf as floats. Any axes before the leaf's own are kept."""
 
-    dtype: np.dtype[Any]
-    """How it is stored."""
     output_shape: tuple[int, ...]
     normalizer: Normalizer | None
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, space: Any) -> None:
         super().__init__()
-        self.leaf = leaf
-        self.shape: tuple[int, ...] = tuple(leaf.space.shape)
+        self.rank = len(space.shape)
 
-    def convert(self, value: Any) -> Array:
-        """`value` in the stored dtype, refusing anything that the cast would distort."""
-        array = np.asarray(value)
-        if array.dtype == self.dtype:
-            return array
-        if array.dtype.kind not in "biuf":
-            raise ValueError(f"{self.leaf.name} is not numeric: {value!r:.80}")
-        with np.errstate(all="ignore"):
-            stored = array.astype(self.dtype)
-        if self.dtype.kind != "f" and (stored != array).any():
-            raise ValueError(f"{self.leaf.name} holds values that are not in {self.leaf.space}")
-        return stored
-
-    def fault(self, values: Array) -> str | None:
-        """What is wrong with these stored values, if anything."""
-        if self.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) != values.size:
-            return f"{self.leaf.name} is not finite"
-        return None
-
-    def blank(self) -> Array:
-        """One stored value with no fault."""
-        return np.zeros(self.shape, self.dtype)
+    def arrange(self, values: Tensor) -> Tensor:
+        """`values` with the output's shape."""
+        if self.rank == 1:
+            return values
+        return values.flatten(-self.rank) if self.rank else values.unsqueeze(-1)
 
     def samples(self, values: Tensor) -> Tensor:
-        """`values` as the rows that the normaliser's statistics are taken over."""
-        return values.reshape(-1, *self.output_shape)
+        """The rows that the normaliser's statistics are taken over."""
+        return self.arrange(values)
+
+    def stored(self) -> dict[str, Any]:
+        return {"normalizer": self.normalizer}
 
 
-class Numbers(Part):
+class Numbers(LeafEncoder):
     """A Box or MultiBinary, flattened and standardised."""
 
-    def __init__(self, leaf: Leaf, normalize: bool) -> None:
-        super().__init__(leaf)
-        self.dtype = np.result_type(leaf.space.dtype, np.float32)
-        self.output_shape = (math.prod(self.shape),)
-        normalize = normalize and isinstance(leaf.space, spaces.Box)
+    def __init__(self, space: Any, normalize: bool) -> None:
+        super().__init__(space)
+        self.output_shape = (math.prod(space.shape),)
+        normalize = normalize and isinstance(space, spaces.Box)
         self.normalizer = Normalizer(self.output_shape) if normalize else None
 
     def forward(self, values: Tensor) -> Tensor:
-        if len(self.shape) != 1:
-            values = self.samples(values)
-        normalizer = self.normalizer
-        return normalizer.forward(values).clamp_(-CLIP, CLIP) if normalizer else values.float()
+        values, normalizer = self.arrange(values), self.normalizer
+        return normalizer(values).clamp(-CLIP, CLIP) if normalizer else values.float()
 
 
-class OneHot(Part):
+class OneHot(LeafEncoder):
     """A Discrete or MultiDiscrete, as one indicator per value of each entry."""
 
     offsets: Tensor
 
-    def __init__(self, leaf: Leaf) -> None:
-        super().__init__(leaf)
-        starts, counts = choices(leaf.space)
-        self.dtype = np.dtype(np.int64)
-        self.output_shape = (int(counts.sum()),)
-        self.normalizer = None
-        self.low, self.high = starts.reshape(self.shape), (starts + counts).reshape(self.shape)
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        starts, counts = choices(space)
+        self.output_shape, self.normalizer = (int(counts.sum()),), None
         offsets = torch.from_numpy(counts.cumsum() - counts - starts)
         self.register_buffer("offsets", offsets, persistent=False)
 
-    def fault(self, values: Array) -> str | None:
-        if np.count_nonzero((values < self.low) | (values >= self.high)):
-            return f"{self.leaf.name} is outside {self.leaf.space}"
-        return None
-
-    def blank(self) -> Array:
-        return self.low
-
     def forward(self, values: Tensor) -> Tensor:
-        columns = values.reshape(-1, len(self.offsets)) + self.offsets
-        blank = values.new_zeros((values.shape[0], *self.output_shape), dtype=torch.float32)
-        return blank.scatter_(1, columns, 1.0)
+        columns = self.arrange(values) + self.offsets
+        blank = columns.new_zeros((*columns.shape[:-1], *self.output_shape), dtype=torch.float32)
+        return blank.scatter_add_(-1, columns, torch.ones_like(columns, dtype=torch.float32))
 
 
-class Image(Part):
+class Image(LeafEncoder):
     """A picture or a stack of them, as [channel, height, width].
 
     Each pixel loses its own mean, since a still background would dominate the curvature. A
     channel's pixels share one scale, so that a thing looks the same wherever it is.
     """
 
-    def __init__(self, leaf: Leaf, normalize: bool, axes: tuple[int, int]) -> None:
-        super().__init__(leaf)
-        self.dtype = np.dtype(np.float32 if leaf.space.dtype.kind == "f" else np.uint8)
-        self.brightest = max(float(leaf.space.high.max()), 1.0)
-        self.order = (0, *(1 + axis for axis in range(len(self.shape)) if axis not in axes))
-        self.order += (1 + axes[0], 1 + axes[1])
-        height, width = self.shape[axes[0]], self.shape[axes[1]]
-        self.output_shape = (math.prod(self.shape) // (height * width), height, width)
+    def __init__(self, space: Any, normalize: bool, axes: tuple[int, int]) -> None:
+        super().__init__(space)
+        self.brightest = max(float(space.high.max()), 1.0)
+        self.picture_axes = [axis - self.rank for axis in axes]
+        height, width = (space.shape[axis] for axis in axes)
+        self.output_shape = (math.prod(space.shape) // (height * width), height, width)
         self.normalizer = Normalizer(self.output_shape, shared_axes=(1, 2)) if normalize else None
 
-    def _channels_first(self, values: Tensor) -> Tensor:
-        return values.permute(self.order).reshape(-1, *self.output_shape)
+    def arrange(self, values: Tensor) -> Tensor:
+        pictures = values.movedim(self.picture_axes, [-2, -1])
+        return pictures.reshape(*values.shape[: -self.rank], *self.output_shape)
 
     def samples(self, values: Tensor) -> Tensor:
         # An odd stride, so that the sample does not fall on a few environments.
-        return self._channels_first(values[:: values.numel() // PIXELS_PER_REFRESH | 1])
+        return self.arrange(values[:: values.numel() // PIXELS_PER_REFRESH | 1])
 
     def forward(self, values: Tensor) -> Tensor:
-        images = self._channels_first(values).to(torch.float32, copy=True)
-        if self.normalizer is None:
-            return images.div_(self.brightest)
-        return images.sub_(self.normalizer.mean.float()).mul_(self.normalizer.scale.float())
+        images, normalizer = self.arrange(values).float(), self.normalizer
+        if normalizer is None:
+            return images / self.brightest
+        return (images - normalizer.mean.float()).mul_(normalizer.scale.float())
 
 
-def image_axes(space: Space) -> tuple[int, int] | None:
-    """The height and width axes of a space that holds pictures, or None for any other.
-
-    Pictures are Boxes of two to four axes within [0, 255]: bytes, or with at least three axes,
-    anything that runs from 0 to 1 or 255. The two longest neighbouring axes are the picture's.
-    """
-    if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4 or 0 in space.shape:
-        return None
-    full_range = (space.low == 0).all() and np.isin(space.high, (1, 255)).all()
-    if not (space.dtype == np.uint8 or (full_range and len(space.shape) > 2)):
-        return None
-    sides = [min(pair) for pair in zip(space.shape, space.shape[1:], strict=False)]
-    # Among equals, prefer a square, then the later pair.
-    first = max(
-        range(len(sides)),
-        key=lambda axis: (sides[axis], space.shape[axis] == space.shape[axis + 1], axis),
-    )
-    return (first, first + 1) if sides[first] >= SMALLEST_IMAGE_SIDE else None
-
-
-def make_parts(space: Space, normalize: bool = False) -> list[Part]:
-    parts: list[Part] = []
-    for leaf in leaves(space, "observation"):
-        if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-            parts.append(OneHot(leaf))
-        elif axes := image_axes(leaf.space):
-            parts.append(Image(leaf, normalize, axes))
-        else:
-            parts.append(Numbers(leaf, normalize))
-    return parts
+def _leaf_encoder(reader: LeafReader, normalize: bool) -> LeafEncoder:
+    space = reader.leaf.space
+    if axes := image_axes(space):
+        return Image(space, normalize, axes)
+    return OneHot(space) if reader.is_choice else Numbers(space, normalize)
 
 
 class Features(NamedTuple):
     """A batch's network inputs. Images stay bytes until some of their rows are asked for."""
 
-    sources: list[tuple[Tensor, Part | None]]
+    sources: list[tuple[Tensor, LeafEncoder | None]]
 
     def select(self, rows: Tensor | slice) -> list[Tensor]:
-        picked = [(take(values, rows), part) for values, part in self.sources]
-        return [values if part is None else part.forward(values) for values, part in picked]
+        picked = [(take(values, rows), encoder) for values, encoder in self.sources]
+        return [values if encoder is None else encoder(values) for values, encoder in picked]
 
 
 def take(values: Tensor, rows: Tensor | slice) -> Tensor:
     return values[rows] if isinstance(rows, slice) else values.index_select(0, rows)
 
 
-class Encoder(Module):
+class Encoder(StoredModule):
     """Gives a network one vector of everything that is not an image, then each image.
 
     It has no parameters, so the policy and the critics share it.
@@ -190,41 +133,39 @@ class Encoder(Module):
 
     def __init__(self, space: Space, normalize: bool) -> None:
         super().__init__()
-        self.space = space
-        self.parts = make_parts(space, normalize)
-        self.registered = nn.ModuleList(self.parts)
-        self.images = [item for item in enumerate(self.parts) if isinstance(item[1], Image)]
-        self.others = [item for item in enumerate(self.parts) if not isinstance(item[1], Image)]
-        self.vector_size = sum(part.output_shape[0] for _, part in self.others)
-        self.image_shapes = [part.output_shape for _, part in self.images]
+        self.space, self.reader = space, ObservationReader(space)
+        parts = [_leaf_encoder(leaf, normalize) for leaf in self.reader.leaves]
+        self.parts: Any = nn.ModuleList(parts)
+        self.images = [index for index, part in enumerate(parts) if isinstance(part, Image)]
+        self.others = [index for index, part in enumerate(parts) if not isinstance(part, Image)]
+        self.vector_size = sum(parts[index].output_shape[0] for index in self.others)
+        self.image_shapes = [parts[index].output_shape for index in self.images]
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
-        if len(self.parts) == 1:
-            return [self.parts[0].forward(observations[0])]
-        return self.features(observations).select(slice(None))
+        if len(observations) == 1:
+            (part,) = self.parts
+            return [part(observations[0])]
+        return [v if part is None else part(v) for v, part in self.features(observations).sources]
 
     def features(self, observations: Sequence[Tensor]) -> Features:
-        pieces = [part.forward(observations[index]) for index, part in self.others]
-        vector = [torch.cat(pieces, 1)] if len(pieces) > 1 else pieces
-        images = [(observations[index], part) for index, part in self.images]
+        parts = list(self.parts)
+        pieces = [parts[index](observations[index]) for index in self.others]
+        vector = [torch.cat(pieces, -1)] if len(pieces) > 1 else pieces
+        images = [(observations[index], parts[index]) for index in self.images]
         return Features([*((values, None) for values in vector), *images])
 
     def blank(self, rows: int) -> list[Tensor]:
-        """Valid observations to find shapes and sizes with."""
-        return [torch.from_numpy(np.stack([part.blank()] * rows)) for part in self.parts]
+        """Inputs to find shapes and sizes with."""
+        return self([torch.from_numpy(values) for values in self.reader.blank(rows)])
 
-    def refresh(
-        self, observations: Sequence[Tensor], combine: Callable[[list[Moments]], list[Moments]]
-    ) -> None:
-        """Add `observations` to the statistics. `combine` brings in other ranks' moments."""
-        pairs = [
-            (part.normalizer, Moments.of(part.samples(values)))
-            for part, values in zip(self.parts, observations, strict=True)
-            if part.normalizer
-        ]
-        totals = combine([moments for _, moments in pairs])
-        for (normalizer, _), total in zip(pairs, totals, strict=True):
-            normalizer.update(total)
+    def refresh(self, observations: Sequence[Tensor], ranks: Ranks) -> None:
+        """Add every rank's `observations` to the statistics."""
+        for part, values in zip(self.parts, observations, strict=True):
+            if part.normalizer:
+                part.normalizer.update(Moments.of(part.samples(values)).over(ranks))
 
     def is_warm(self) -> bool:
         return all(part.normalizer.samples > 0 for part in self.parts if part.normalizer)
+
+    def stored(self) -> dict[str, Any]:
+        return {"leaves": self.parts}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from trpo.distributions import Bernoulli, Categorical, Distribution, Gaussian
 from trpo.environments.spaces import Array, Leaf, Space, choices, leaves
-from trpo.models.modules import Module
+from trpo.models.stored import StoredModule
 from trpo.settings.schema import PolicySettings
 
 # Environments write "no bound" as infinity or as their dtype's extreme.
@@ -18,7 +18,7 @@ WIDEST_REAL_RANGE = 1e30
 WIDEST_INTEGER_RANGE = 2**31 - 2
 
 
-class Head(Module):
+class Head(StoredModule):
     """One leaf of the action space."""
 
     output_size: int
@@ -36,7 +36,7 @@ class Head(Module):
 
     def to_environment(self, samples: Tensor) -> Tensor:
         """Samples as actions inside the space."""
-        return samples.reshape(-1, *self.shape).to(self.dtype)
+        return samples.reshape((*samples.shape[:-1], *self.shape)).to(self.dtype)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         return generator.gumbel(size=(rows, *self.noise_shape)).astype(np.float32)
@@ -78,8 +78,8 @@ class MultiDiscreteHead(Head):
         self._constant("columns", first + np.minimum(choice, counts[:, None] - 1))
 
     def distribution(self, outputs: Tensor, mask: Tensor | None) -> Categorical:
-        legal = self.real if mask is None else self.real & mask[:, self.columns]
-        return Categorical(outputs[:, self.columns], legal)
+        legal = self.real if mask is None else self.real & mask[..., self.columns]
+        return Categorical(outputs[..., self.columns], legal)
 
     def to_environment(self, samples: Tensor) -> Tensor:
         return super().to_environment(samples + self.starts)
@@ -93,7 +93,7 @@ class MultiBinaryHead(Head):
         self.noise_shape = (self.output_size, 2)
 
     def distribution(self, outputs: Tensor, mask: Tensor | None) -> Bernoulli:
-        return Bernoulli(outputs, None if mask is None else mask.unflatten(1, self.noise_shape))
+        return Bernoulli(outputs, None if mask is None else mask.unflatten(-1, self.noise_shape))
 
 
 class BoxHead(Head):
@@ -148,6 +148,9 @@ class BoxHead(Head):
         actions = (samples * self.radius).add_(self.center) if self.is_stretched else samples
         actions = (actions.round() if self.is_integer else actions).clamp(self.low, self.high)
         return actions if self.is_ready else super().to_environment(actions)
+
+    def stored(self) -> dict[str, Tensor]:
+        return {"log_std": self.log_std}
 
 
 def make_heads(space: Space, settings: PolicySettings) -> list[Head]:

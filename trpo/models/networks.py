@@ -8,16 +8,22 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from trpo.curvature import flatten
 from trpo.errors import UsageError
-from trpo.models.acceleration import ACTIVATIONS, Convolution, Linear
 from trpo.models.encoder import Encoder
 from trpo.models.memory import Memory
-from trpo.models.modules import Module
+from trpo.models.stored import StoredModule
 
 # The user's own network: a module, or a function from the observation space to one.
 Custom = nn.Module | Callable[[Any], nn.Module]
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": functional.elu,
+    "silu": functional.silu,
+}
 SMALLEST_NATURE_SIDE = 36
 LARGEST_FEATURE_MAP = 144
 
@@ -35,13 +41,13 @@ def convolutions(channels: int, height: int, width: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     while plan or height * width > LARGEST_FEATURE_MAP:
         outputs, kernel, stride, padding = plan.pop(0) if plan else (64, 3, 2, 1)
-        layers += [_initialized(Convolution(channels, outputs, kernel, stride, padding)), nn.ReLU()]
+        layers += [_initialized(nn.Conv2d(channels, outputs, kernel, stride, padding)), nn.ReLU()]
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
         channels = outputs
     return nn.Sequential(*layers, nn.Flatten())
 
 
-class ImageExtractor(Module):
+class ImageExtractor(StoredModule):
     """Each image through convolutions of its own, set beside the vector."""
 
     def __init__(self, encoder: Encoder) -> None:
@@ -53,12 +59,15 @@ class ImageExtractor(Module):
         pieces = [branch(values) for branch, values in zip(self.branches, inputs, strict=True)]
         return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
+    def stored(self) -> dict[str, Any]:
+        return {"branches": self.branches}
+
 
 def _extractor(encoder: Encoder, custom: Custom | None) -> tuple[nn.Module | None, int]:
     """The first stage, if one is needed, and the number of features that it gives."""
     if custom is None and not encoder.images:
         return None, encoder.vector_size
-    inputs = encoder(encoder.blank(2))
+    inputs = encoder.blank(2)
     if custom is None:
         extractor = ImageExtractor(encoder)
         return extractor, extractor(*inputs).shape[1]
@@ -75,7 +84,7 @@ def _extractor(encoder: Encoder, custom: Custom | None) -> tuple[nn.Module | Non
     return module, size
 
 
-class Network(Module):
+class Network(StoredModule):
     """Its output layer starts at zero, so at first the output does not depend on the input."""
 
     def __init__(
@@ -92,15 +101,15 @@ class Network(Module):
     ) -> None:
         super().__init__()
         self.extractor, size = _extractor(encoder, custom)
+        self.input_axes = 1 if encoder.vector_size else 3
         sizes = [size + extra_size, *hidden_sizes]
-        self.hidden = nn.ModuleList(_initialized(Linear(*pair)) for pair in pairwise(sizes))
+        self.hidden = nn.ModuleList(_initialized(nn.Linear(*pair)) for pair in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden_sizes if layer_norm)
         self.activation = ACTIVATIONS[activation]
         self.memory = memory(sizes[-1]) if memory else None
-        self.output = Linear(self.memory.size if self.memory else sizes[-1], output_size)
+        self.output = nn.Linear(self.memory.size if self.memory else sizes[-1], output_size)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
-        self._layers = list(zip_longest(self.hidden, self.norms))
 
     def forward(
         self,
@@ -110,15 +119,24 @@ class Network(Module):
         keep: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """The outputs and the next state. `extra` joins the extracted features."""
-        hidden = inputs[0] if self.extractor is None else self.extractor(*inputs)
+        hidden, extractor, memory = inputs[0], self.extractor, self.memory
+        if extractor is not None:
+            # An extractor is promised one batch axis.
+            batch_shape = hidden.shape[: -self.input_axes]
+            rows = [values.reshape(-1, *values.shape[len(batch_shape) :]) for values in inputs]
+            hidden = extractor(*rows)
+            hidden = hidden.reshape(*batch_shape, hidden.shape[-1])
         if extra is not None:
-            hidden = torch.cat((hidden, extra), 1)
-        for layer, norm in self._layers:
-            hidden = layer.forward(hidden)
-            hidden = self.activation(hidden if norm is None else norm.forward(hidden))
-        if self.memory is not None:
-            hidden, state = self.memory(hidden, state, keep)
-        return self.output.forward(hidden), state
+            hidden = torch.cat((hidden, extra), -1)
+        for layer, norm in zip_longest(self.hidden, self.norms):
+            hidden = self.activation(layer(hidden) if norm is None else norm(layer(hidden)))
+        if memory is not None:
+            hidden, state = memory(hidden, state, keep)
+        return self.output(hidden), state
+
+    def stored(self) -> dict[str, Any]:
+        dense = {"hidden": self.hidden, "norms": self.norms}
+        return {"extractor": self.extractor, **dense, "memory": self.memory, "output": self.output}
 
 
 def trainable(module: nn.Module) -> list[Tensor]:

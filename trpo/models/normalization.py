@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from trpo.models.modules import Module
+from trpo.compute.ranks import Ranks
+from trpo.models.stored import StoredModule
 
 CLIP = 10.0
 # A spread this small beside the mean is rounding, not variation.
@@ -46,13 +47,20 @@ class Moments(NamedTuple):
             total = cls(samples, total.mean + share * gap, variance)
         return total
 
+    def over(self, ranks: Ranks) -> "Moments":
+        """The moments of all ranks' samples."""
+        if ranks.count == 1:
+            return self
+        own = torch.stack((torch.full_like(self.mean, self.samples), self.mean, self.variance))
+        return self.merge(Moments(n.max().item(), *rest) for n, *rest in ranks.stack(own))
+
     def inverse_std(self) -> Tensor:
         """1/σ, or 0 for something that has never varied and so carries no information."""
         std = self.variance.sqrt()
         return std.reciprocal().where(std > RELATIVE_RESOLUTION * self.mean.abs(), 0)
 
 
-class Normalizer(Module):
+class Normalizer(StoredModule):
     """Standardises by statistics that change only in `update`. `shared_axes` have one scale."""
 
     samples: Tensor
@@ -81,3 +89,7 @@ class Normalizer(Module):
 
     def restore(self, standardized: Tensor) -> Tensor:
         return standardized.double() * self.variance.sqrt() + self.mean
+
+    def stored(self) -> dict[str, Tensor]:
+        spread = {"variance": self.variance, "scale": self.scale}
+        return {"samples": self.samples, "mean": self.mean} | spread

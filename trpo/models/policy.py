@@ -16,12 +16,12 @@ from trpo.environments.spaces import Array, Space, assemble
 from trpo.models.encoder import Encoder
 from trpo.models.heads import make_heads
 from trpo.models.memory import MEMORIES
-from trpo.models.modules import Module
 from trpo.models.networks import Custom, Network
+from trpo.models.stored import StoredModule
 from trpo.settings.schema import Settings
 
 
-class Policy(Module):
+class Policy(StoredModule):
     run_dir: Path | None = None
     """The run that this policy came from."""
 
@@ -39,8 +39,7 @@ class Policy(Module):
         self.masked = masked
         self.mask_reader = MaskReader(action_space)
         self.encoder = Encoder(observation_space, settings.normalize_observations)
-        self.heads = make_heads(action_space, settings.policy)
-        self.registered = nn.ModuleList(self.heads)
+        self.heads: Any = nn.ModuleList(make_heads(action_space, settings.policy))
         memory = MEMORIES.get(settings.policy.memory)
         self.network = Network(
             self.encoder,
@@ -55,14 +54,15 @@ class Policy(Module):
         self.eval()
 
     def distribution(self, outputs: Tensor, mask: Tensor | None) -> Joint:
-        return Joint(self._distributions(outputs, mask))
+        return Joint(self._distributions(outputs, mask), outputs.ndim - 1)
 
     def _distributions(self, outputs: Tensor, mask: Tensor | None) -> list[Distribution]:
-        heads = self.heads
+        heads = list(self.heads)
         if len(heads) == 1:
             return [heads[0].distribution(outputs, mask)]
-        pieces = outputs.split([head.output_size for head in heads], 1)
-        masks = [None] * len(heads) if mask is None else mask.split([h.mask_size for h in heads], 1)
+        pieces = outputs.split([head.output_size for head in heads], -1)
+        sizes = [head.mask_size for head in heads]
+        masks = [None] * len(heads) if mask is None else mask.split(sizes, -1)
         return [
             head.distribution(piece, legal)
             for head, piece, legal in zip(heads, pieces, masks, strict=True)
@@ -79,12 +79,13 @@ class Policy(Module):
 
         Observations, noise, samples and actions have one tensor for each leaf of their space.
         """
-        outputs, state = self.network.forward(self.encoder.forward(observations), None, state)
+        outputs, state = self.network(self.encoder(observations), None, state)
         samples, actions = [], []
-        for index, distribution in enumerate(self._distributions(outputs, mask)):
+        parts = zip(self.heads, self._distributions(outputs, mask), strict=True)
+        for index, (head, distribution) in enumerate(parts):
             sample = distribution.mode() if noise is None else distribution.sample(noise[index])
             samples.append(sample)
-            actions.append(self.heads[index].to_environment(sample))
+            actions.append(head.to_environment(sample))
         return samples, actions, state
 
     def predict(
@@ -96,11 +97,12 @@ class Policy(Module):
         action_mask: Any = None,
     ) -> tuple[Any, Array | None]:
         """The action for one raw observation or a batch, and the memory to pass in next time."""
-        arrays, is_single = self._read_observation(observation)
+        arrays, is_single = self.encoder.reader.read_rows(observation)
         rows = len(arrays[0])
         mask = memory = noise = None
         if action_mask is not None:
-            mask = torch.from_numpy(self._read_mask(action_mask, rows))
+            self.mask_reader.check(masks := self.mask_reader.read(action_mask, rows))
+            mask = torch.from_numpy(masks)
         elif self.masked:
             warnings.warn("this policy was trained with masks: pass action_mask=", stacklevel=2)
         if self.state_size:
@@ -113,28 +115,9 @@ class Policy(Module):
             noise = [torch.from_numpy(head.noise(self.generator, rows)) for head in self.heads]
         with torch.inference_mode():
             tensors = [torch.from_numpy(array) for array in arrays]
-            _, actions, memory = self.forward(tensors, mask, memory, noise)
+            _, actions, memory = self(tensors, mask, memory, noise)
         action = assemble(self.action_space, map(Tensor.numpy, actions), 0 if is_single else None)
         return action, None if memory is None else memory.numpy()
 
-    def _read_observation(self, observation: Any) -> tuple[list[Array], bool]:
-        """One batched array per leaf, and whether a single observation was given."""
-        arrays: list[Array] = []
-        for part in self.encoder.parts:
-            array = part.convert(part.leaf.pick(observation))
-            if not arrays:
-                is_single = array.shape == part.shape
-            given, array = array.shape, np.array(array[None] if is_single else array, order="C")
-            if not array.ndim or array.shape[1:] != part.shape:
-                wanted = f"{part.shape} or a batch of those"
-                raise ValueError(f"{part.leaf.name} has shape {given}, not {wanted}")
-            if fault := part.fault(array):
-                raise ValueError(fault)
-            arrays.append(array)
-        return arrays, is_single
-
-    def _read_mask(self, action_mask: Any, rows: int) -> Array:
-        masks = self.mask_reader.read(action_mask, rows)
-        if fault := self.mask_reader.fault(masks):
-            raise ValueError(fault)
-        return masks
+    def stored(self) -> dict[str, Any]:
+        return {"encoder": self.encoder, "network": self.network, "heads": self.heads}

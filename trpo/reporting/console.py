@@ -2,24 +2,28 @@
 
 import sys
 import time
+from typing import Any
 
 from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 5.0
 
 
-class Display:
+class Console:
     def __init__(self, total_steps: int, steps: int) -> None:
         self.total_steps, self.first_step = total_steps, steps
         self.started, self.next_line = time.monotonic(), 0.0
         self.said: set[str] = set()
-        self.bar = None
-        if sys.stderr.isatty():
-            form = "{percentage:3.0f}%|{bar}| {desc}"
-            self.bar = tqdm(total=total_steps, initial=steps, bar_format=form, dynamic_ncols=True)
+        self.bar: tqdm[Any] | None = None
+        self.shown, self.wants_bar = steps, sys.stderr.isatty()
 
     def show(self, steps: int, recent_return: float | None) -> None:
-        now = time.monotonic()
+        if steps == self.shown:
+            return
+        self.shown, now = steps, time.monotonic()
+        if self.wants_bar and self.bar is None:
+            form = "{percentage:3.0f}%|{bar}| {desc}"
+            self.bar = tqdm(total=self.total_steps, bar_format=form, dynamic_ncols=True)
         if self.bar is None and now < self.next_line and steps < self.total_steps:
             return
         speed = (steps - self.first_step) / (now - self.started)

@@ -5,7 +5,7 @@ import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, get_args
 
 import yaml
 from tensorboard.compat.proto.event_pb2 import Event
@@ -15,6 +15,7 @@ from torch.utils.tensorboard import summary as summaries
 
 from trpo.errors import RunError
 from trpo.settings.layers import Layer, dotted
+from trpo.settings.schema import EstimatorName
 from trpo.storage.files import EVENTS
 
 DASHBOARD = {
@@ -40,7 +41,7 @@ DASHBOARD = {
 NOT_HYPERPARAMETERS = ("run_dir", "resume", "trust_code")
 
 
-class Board:
+class EventWriter:
     """Each stretch of a run has a file of its own, opened at its first event.
 
     `sizes` says how much of each earlier file the checkpoint covers. The rest describes updates
@@ -51,9 +52,11 @@ class Board:
         self.folder, self.settings = folder, settings
         self.sizes = dict(sizes)
         self.file: BinaryIO | None = None
-        for path in folder.glob(EVENTS):
-            if path.name.endswith(".trpo") and path.stat().st_size > sizes.get(path.name, 0):
-                os.truncate(path, sizes.get(path.name, 0))
+
+    def cut_back(self) -> None:
+        for path in self.folder.glob(f"{EVENTS}.trpo"):
+            if path.stat().st_size > (size := self.sizes.get(path.name, 0)):
+                os.truncate(path, size)
 
     def scalars(self, values: dict[str, float], step: int) -> None:
         entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
@@ -85,11 +88,11 @@ class Board:
             }
             for group, charts in DASHBOARD.items()
         }
-        hidden = NOT_HYPERPARAMETERS + ("action_value.",) * (self.settings["estimator"] == "gae")
+        hidden = {*NOT_HYPERPARAMETERS, *get_args(EstimatorName)} - {self.settings["estimator"]}
         hyperparameters = {
             key: value if isinstance(value, int | float) else str(value)
             for key, value in dotted(self.settings)
-            if not key.startswith(hidden)
+            if key.split(".")[0] not in hidden
         }
         # Indented text is a code block, in which no Markdown or HTML is interpreted.
         text = textwrap.indent(yaml.safe_dump(self.settings, sort_keys=False), "    ")

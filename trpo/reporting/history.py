@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event
 
 from trpo.errors import UsageError
-from trpo.settings.layers import CHANGEABLE, dotted, migrated
+from trpo.settings.layers import CHANGEABLE, as_layer, dotted, validate
+from trpo.settings.schema import Settings
 from trpo.storage.files import EVENTS
 
 Series = NDArray[np.float64]
@@ -102,11 +103,12 @@ def find_groups(roots: list[Path]) -> list[Group]:
 def _distinguishing_settings(path: Path) -> dict[str, Any]:
     ignored = {"seed", "preset", *CHANGEABLE} - {"total_steps", "init_from"}
     try:
-        settings = dict(dotted(migrated(yaml.load(path.read_bytes(), yaml.CSafeLoader))))
+        stored = yaml.load(path.read_bytes(), yaml.CSafeLoader)
+        settings = dict(dotted(as_layer(validate(Settings, stored, ()))))
         return {"env": settings["env"]} | {
             key: value for key, value in settings.items() if key.split(".")[0] not in ignored
         }
-    except (yaml.YAMLError, AttributeError, KeyError):
+    except (yaml.YAMLError, UsageError):
         raise UsageError(f"{path} is not a run's settings") from None
 
 

@@ -15,7 +15,7 @@ class Actor:
     def __init__(self, policy: Policy, pool: Pool) -> None:
         self.policy, self.pool = policy, pool
         self.device = policy.network.output.weight.device
-        self.act = policy.forward if self.device.type == "cpu" else self._act_on_device
+        self.act: Any = policy if self.device.type == "cpu" else self._act_on_device
         pool.observations = [self.rows(1, values)[0] for values in pool.observations]
         # Views of the pool's own arrays, which it overwrites in place.
         self.observations = [torch.from_numpy(values) for values in pool.observations]
@@ -39,7 +39,7 @@ class Actor:
         return samples, self.pool.step([action.numpy().copy() for action in actions])
 
     def _act_on_device(self, *inputs: Any) -> Any:
-        return _moved(self.policy.forward(*_moved(inputs, self.device)), torch.device("cpu"))
+        return _moved(self.policy(*_moved(inputs, self.device)), torch.device("cpu"))
 
 
 def _moved(values: Any, device: torch.device) -> Any:

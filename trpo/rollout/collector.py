@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from trpo.compute.seeding import derive_seed, seed_global_generators, stream
-from trpo.environments.factory import Interface, Recipe
-from trpo.environments.pools import Fault, Pool, SinglePool, VectorPool
+from trpo.environments.factory import EnvFactory, Interface
+from trpo.environments.faults import Fault
+from trpo.environments.pools import Pool, SinglePool, VectorPool
 from trpo.errors import RunError
 from trpo.models.policy import Policy
 from trpo.rollout.actor import Actor
@@ -23,7 +24,7 @@ WATCH_SECONDS = 0.5
 class Source:
     """Where experience comes from."""
 
-    recipe: Recipe
+    factory: EnvFactory
     interface: Interface
     backend: str
     threads: int
@@ -32,9 +33,11 @@ class Source:
     def pool(self, seeds: list[int], next_seed: Callable[[int], int] | None = None) -> Pool:
         seed_global_generators(seeds[0])
         if self.backend == "gymnasium":
-            return SinglePool(self.recipe, self.interface, len(seeds), next_seed)
-        env = self.recipe.make_vector(self.backend, seeds, self.threads)
-        return VectorPool(env, self.interface, len(seeds), seedable=self.backend != "envpool")
+            return SinglePool(self.factory, self.interface, len(seeds), next_seed)
+        env = self.factory.make_vector(self.backend, seeds, self.threads)
+        return VectorPool(
+            env, self.interface, len(seeds), self.factory.info_keys, self.backend != "envpool"
+        )
 
 
 class Collector:
@@ -44,7 +47,7 @@ class Collector:
         self, policy: Policy, source: Source, environments: range, episodes: Episodes, update: int
     ) -> None:
         self.policy, self.source, self.environments = policy, source, environments
-        self.settings = policy.settings
+        self.settings, self.weights = policy.settings, list(policy.state_dict().values())
         self.episode_numbers = episodes.numbers[environments].tolist()
         seeds = [self._seed(member) for member in range(len(environments))]
         if source.backend != "gymnasium":
@@ -98,7 +101,7 @@ class Collector:
         observations = [actor.rows(length + 1, values) for values in pool.observations]
         states = actor.rows(length + 1, actor.state.numpy())
         masks = None if pool.masks is None else actor.rows(length, pool.masks)
-        rewards = actor.rows(length, pool.rewards)
+        signals = {name: actor.rows(length, values) for name, values in pool.signals.items()}
         terminated, truncated, skipped = np.zeros((3, length, pool.size), bool)
         samples, finals = [], {}
         watched = time.monotonic()
@@ -119,7 +122,8 @@ class Collector:
             except Fault as fault:
                 raise self._explain(fault, self._when(steps, step, fault)) from fault.__cause__
             samples.append(sample)
-            rewards[step] = pool.rewards
+            for name, values in pool.signals.items():
+                signals[name][step] = values
             if resetting is not None:
                 skipped[step] = resetting
                 actor.state.numpy()[resetting] = 0
@@ -134,9 +138,10 @@ class Collector:
                 watched = time.monotonic()
         record_inputs(length)
 
-        for step, member in np.argwhere(~np.isfinite(rewards))[:1].tolist():
-            bad = Fault(member, f"the reward is not finite ({rewards[step, member]})")
-            raise self._explain(bad, self._when(steps, step, bad))
+        for name, values in signals.items():
+            for step, member in np.argwhere(~np.isfinite(values))[:1].tolist():
+                bad = Fault(member, f"the {name} is not finite ({values[step, member]})")
+                raise self._explain(bad, self._when(steps, step, bad))
         *final_observations, final_states = (
             np.array([finals[key][leaf] for key in sorted(finals)], like.dtype).reshape(
                 len(finals), *like.shape[2:]
@@ -148,7 +153,7 @@ class Collector:
             states,
             masks,
             [torch.stack(leaf).numpy() for leaf in zip(*samples, strict=True)],
-            rewards,
+            signals,
             terminated,
             truncated,
             ~skipped,
@@ -171,4 +176,7 @@ class Collector:
 
     def _explain(self, fault: Fault, when: str) -> RunError:
         which = "" if fault.member is None else f" (environment {self.environments[fault.member]})"
-        return RunError(f"{self.source.recipe.name}{which} failed {when}: {fault}")
+        return RunError(f"{self.source.factory.name}{which} failed {when}: {fault}")
+
+    def close(self) -> None:
+        self.pool.close()

@@ -14,24 +14,27 @@ from trpo.environments.spaces import Array
 from trpo.rollout.segment import Segment, concatenate
 
 LONGEST_REPLAY = 30_000
+LENGTH = "length"
 
 
 class Outcome(NamedTuple):
-    """The part of a segment that the books need. Arrays are [time, environment, ...]."""
+    """The part of a segment that `Episodes` needs. Arrays are [time, environment, ...]."""
 
-    rewards: Array
+    signals: dict[str, Array]
     ended: Array
-    valid: Array
     samples: list[Array]
     next_observations: list[Array]
     next_states: Array
 
+    @property
+    def steps(self) -> int:
+        return int(self.signals[LENGTH].sum())
+
     @classmethod
     def of(cls, segment: Segment) -> "Outcome":
         return cls(
-            segment.rewards,
+            segment.signals | {LENGTH: segment.valid},
             segment.terminated | segment.truncated,
-            segment.valid,
             segment.samples,
             [values[-1:].copy() for values in segment.observations],
             segment.states[-1:].copy(),
@@ -50,8 +53,8 @@ class Episodes:
 
     numbers: Array
     """How many episodes came before; it determines the seed."""
-    returns: Array
-    lengths: Array
+    totals: dict[str, Array]
+    """The sum so far of each signal, and the length."""
     log: tuple[list[Array], ...] = ()
     """The samples of the latest segments, as far back as a restorable episode reaches."""
     observations: Sequence[Array] = ()
@@ -59,29 +62,33 @@ class Episodes:
 
     @classmethod
     def first(cls, count: int) -> "Episodes":
-        return cls(np.zeros(count, np.int64), np.zeros(count), np.zeros(count, np.int64))
+        return cls(np.zeros(count, np.int64), {LENGTH: np.zeros(count, np.int64)})
 
-    def advance(self, outcome: Outcome) -> tuple["Episodes", Array, Array]:
-        """The episodes after `outcome`, and the returns and lengths of those that it ended."""
-        finished_returns, returns = _split_sums(self.returns, outcome.rewards, outcome.ended)
-        finished_lengths, lengths = _split_sums(self.lengths, outcome.valid, outcome.ended)
+    @property
+    def lengths(self) -> Array:
+        return self.totals[LENGTH]
+
+    def advance(self, outcome: Outcome) -> tuple["Episodes", dict[str, Array]]:
+        """The episodes after `outcome`, and the totals of those that it ended."""
+        finished, totals = {}, {}
+        for name, values in outcome.signals.items():
+            carried = self.totals.get(name, np.zeros(len(self.numbers)))
+            finished[name], totals[name] = _split_sums(carried, values, outcome.ended)
         log = [*self.log, outcome.samples]
-        surplus = sum(len(samples[0]) for samples in log) - _reach(lengths)
+        surplus = sum(len(samples[0]) for samples in log) - _reach(totals[LENGTH])
         while len(log) > 1 and (surplus := surplus - len(log[0][0])) >= 0:
             del log[0]
         after = Episodes(
             self.numbers + outcome.ended.sum(0),
-            returns,
-            lengths,
+            totals,
             tuple(log),
             [values[0] for values in outcome.next_observations],
             outcome.next_states[0],
         )
-        return after, finished_returns, finished_lengths
+        return after, finished
 
     def restarted(self, which: Array) -> "Episodes":
-        returns, lengths = np.where(which, 0, self.returns), np.where(which, 0, self.lengths)
-        return replace(self, returns=returns, lengths=lengths)
+        return replace(self, totals={k: np.where(which, 0, v) for k, v in self.totals.items()})
 
     def samples_so_far(self, environment: int) -> list[Array] | None:
         """The samples of an environment's episode, or None if it has outgrown the log."""
@@ -92,7 +99,7 @@ class Episodes:
         return [values[-length:] for values in logged]
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {"numbers": self.numbers, "returns": self.returns, "lengths": self.lengths}
+        arrays = {"numbers": self.numbers} | {f"totals.{k}": v for k, v in self.totals.items()}
         if self.states is not None:
             arrays["states"] = self.states
             for index, values in enumerate(self.observations):
@@ -108,8 +115,10 @@ class Episodes:
             return [arrays[f"{name}.{index}"] for index in range(count)]
 
         log = (numbered("samples"),) if "states" in arrays else ()
-        books = (arrays["numbers"], arrays["returns"], arrays["lengths"])
-        return cls(*books, log, numbered("observations"), arrays.get("states"))
+        totals = {
+            k.removeprefix("totals."): v for k, v in arrays.items() if k.startswith("totals.")
+        }
+        return cls(arrays["numbers"], totals, log, numbered("observations"), arrays.get("states"))
 
 
 def _reach(lengths: Array) -> int:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from trpo.compute.seeding import derive_seed, seed_global_generators, stream
-from trpo.environments.factory import Interface, Recipe
-from trpo.environments.pools import Fault, SinglePool
+from trpo.environments.factory import EnvFactory, Interface
+from trpo.environments.faults import Fault
+from trpo.environments.pools import SinglePool
 from trpo.environments.spaces import Array
 from trpo.errors import RunError
 from trpo.models.policy import Policy
@@ -49,12 +50,12 @@ class Evaluator:
     """Plays episodes in rounds, one per environment, so short episodes get no extra weight."""
 
     def __init__(
-        self, recipe: Recipe, interface: Interface, size: int, max_steps: int | None
+        self, factory: EnvFactory, interface: Interface, size: int, max_steps: int | None
     ) -> None:
-        self.name = recipe.name
-        backend = "native" if recipe.is_vector_only else "gymnasium"
-        self.pool = Source(recipe, interface, backend, threads=1).pool([0] * size)
-        spec = self.pool.envs[0].spec if isinstance(self.pool, SinglePool) else recipe.spec
+        self.name = factory.name
+        backend = "native" if factory.is_vector_only else "gymnasium"
+        self.pool = Source(factory, interface, backend, threads=1).pool([0] * size)
+        spec = self.pool.envs[0].spec if isinstance(self.pool, SinglePool) else factory.spec
         self.max_steps = max_steps or (spec and spec.max_episode_steps) or DEFAULT_MAX_STEPS
 
     @torch.inference_mode()

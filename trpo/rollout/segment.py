@@ -20,7 +20,8 @@ class Segment:
     masks: Array | None
     samples: list[Array]
     """Actions as drawn, before scaling and clipping."""
-    rewards: Array
+    signals: dict[str, Array]
+    """The numbers that each step gave, by name. The reward is one."""
     terminated: Array
     truncated: Array
     """Set only where `terminated` is not."""
@@ -43,9 +44,11 @@ class Segment:
 
 
 def concatenate(values: Sequence[Any], axis: int) -> Any:
-    """Join arrays, or lists of arrays leaf by leaf. Absent fields stay absent."""
+    """Join arrays, or lists or dictionaries of them entry by entry. Absent fields stay absent."""
     if values[0] is None:
         return None
+    if isinstance(values[0], dict):
+        return {name: np.concatenate([one[name] for one in values], axis) for name in values[0]}
     if isinstance(values[0], list):
         return [np.concatenate(arrays, axis) for arrays in zip(*values, strict=True)]
     return np.concatenate(values, axis)

@@ -11,6 +11,7 @@ from torch import Tensor
 from trpo.compute.machine import usable_cores, usable_memory
 from trpo.compute.ranks import Ranks
 from trpo.errors import UsageError
+from trpo.learning.agent import ESTIMATORS
 from trpo.models.policy import Policy
 from trpo.rollout.workers import share_out
 
@@ -103,7 +104,7 @@ def _saved_bytes(policy: Policy, rows: int) -> int:
         sizes[tensor.data_ptr()] = tensor.nbytes
         return tensor.detach()
 
-    inputs = policy.encoder(policy.encoder.blank(rows))
+    inputs = policy.encoder.blank(rows)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         outputs, _ = policy.network(inputs, None, torch.zeros(rows, policy.state_size))
     return sum(sizes.values()) + outputs.nbytes
@@ -111,13 +112,11 @@ def _saved_bytes(policy: Policy, rows: int) -> int:
 
 def _require_room(policy: Policy, environments: int, available: int, where: str) -> None:
     settings = policy.settings
-    stored = sum(part.blank().nbytes for part in policy.encoder.parts)
+    stored = sum(values.nbytes for values in policy.encoder.reader.blank(1))
     floats = policy.encoder.vector_size + policy.state_size + 2 * policy.network.output.out_features
     # Observations are held up to three times on their way to the update; the rest is per step.
     batch = settings.segment_length * (environments * (3 * stored + 12 * floats + 200) + 1500)
-    needs = {"batch_size": batch}
-    if settings.estimator == "action_value":
-        needs["action_value.replay_size"] = 3 * stored * settings.action_value.replay_size
+    needs = {"batch_size": batch} | ESTIMATORS[settings.estimator].memory_needs(policy)
     if (total := sum(needs.values())) > available:
         raise UsageError(
             f"this run needs about {total / 2**30:,.1f} GiB of memory and {where} has "

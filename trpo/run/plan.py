@@ -7,12 +7,12 @@ from pathlib import Path
 from gymnasium import spaces
 
 from trpo.compute.ranks import Ranks
-from trpo.environments.factory import Interface, Recipe, find_spec
+from trpo.environments.factory import EnvFactory, Interface, find_spec
 from trpo.environments.spaces import describe, leaves
 from trpo.errors import UsageError
 from trpo.models.encoder import Encoder
 from trpo.models.networks import SMALLEST_NATURE_SIDE, Custom
-from trpo.run.user_code import Code, require_trust
+from trpo.run.user_code import UserCode, require_trust
 from trpo.settings import layers as config
 from trpo.settings.layers import Layer, packaged
 from trpo.settings.schema import Settings
@@ -24,17 +24,17 @@ from trpo.storage.files import checkpoint_path, holds_run, locked, new_folder_na
 class Plan:
     settings: Settings
     folder: Path
-    recipe: Recipe
+    factory: EnvFactory
     interface: Interface
     custom: Custom | None
     origin: str
     """Where the settings came from, in words."""
     resumed: Checkpoint | None = None
-    donor: Checkpoint | None = None
+    pretrained: Checkpoint | None = None
     """What `init_from` names."""
 
 
-def make_plan(given: Layer, code: Code, ranks: Ranks, stack: ExitStack) -> Plan:
+def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> Plan:
     """A resumed run's folder is locked here, until `stack` closes."""
     typed, given = given, config.with_file(given)
     asked = config.settings_from(given)
@@ -95,13 +95,13 @@ def require_unused(folder: Path) -> None:
         )
 
 
-def _resumed_plan(resumed: Checkpoint, given: Layer, code: Code) -> Plan:
+def _resumed_plan(resumed: Checkpoint, given: Layer, code: UserCode) -> Plan:
     settings = config.resumed_settings(resumed.settings, given)
     require_trust(settings, given)
-    recipe = code.recipe(settings)
-    require_same_spaces(resumed.interface, interface := recipe.probe())
+    factory = code.factory(settings)
+    require_same_spaces(resumed.interface, interface := factory.probe())
     origin = f"resumed at step {resumed.progress.steps:,}"
-    return Plan(settings, Path(), recipe, interface, code.custom(settings), origin, resumed)
+    return Plan(settings, Path(), factory, interface, code.custom(settings), origin, resumed)
 
 
 def require_same_spaces(stored: Interface, present: Interface) -> None:
@@ -122,33 +122,32 @@ def require_same_spaces(stored: Interface, present: Interface) -> None:
 _NO_BOUNDS = {"low": None, "high": None}
 
 
-def new_plan(given: Layer, code: Code, donor: Checkpoint | None = None) -> Plan:
-    if donor:
-        given = config.with_architecture(donor.settings, given)
+def new_plan(given: Layer, code: UserCode, pretrained: Checkpoint | None = None) -> Plan:
+    if pretrained:
+        given = config.with_architecture(pretrained.settings, given)
     asked = config.settings_from(given)
     has_preset = code.env is None and asked.preset == "auto"
     env_id = find_spec(asked.env).id if has_preset else ""
-    presets = [f"env/{env_id}"]
-    recipe = code.recipe(config.settings_from(packaged(presets[0]), given))
-    interface = recipe.probe()
-    if donor:
-        require_same_spaces(donor.interface, interface)
+    presets = [f"env/{env_id}", f"{asked.estimator}/{env_id}"]
+    factory = code.factory(config.settings_from(packaged(presets[0]), given))
+    interface = factory.probe()
+    if pretrained:
+        require_same_spaces(pretrained.interface, interface)
 
-    uses_action_value = asked.estimator == "action_value"
-    names = [f"spaces/{kind}" for kind in _kinds(recipe, interface)]
-    names += ["action_value/defaults"] * uses_action_value + presets
+    names = [f"spaces/{kind}" for kind in _kinds(factory, interface)]
+    names += [f"{asked.estimator}/defaults", presets[0]]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
-    if uses_action_value:
-        presets.append(f"action_value/{env_id}")
-        names.append(presets[-1])
+    names.append(presets[1])
     settings = config.new_settings([packaged(name) for name in names], given)
     applied = " and ".join(f"{name}.yaml" for name in presets if packaged(name))
     origin = f"preset {applied}" if applied else "no preset, defaults chosen from the spaces"
-    return Plan(settings, Path(), recipe, interface, code.custom(settings), origin, donor=donor)
+    return Plan(
+        settings, Path(), factory, interface, code.custom(settings), origin, pretrained=pretrained
+    )
 
 
-def _kinds(recipe: Recipe, interface: Interface) -> list[str]:
+def _kinds(factory: EnvFactory, interface: Interface) -> list[str]:
     """Which files of configs/spaces apply."""
     actions = leaves(interface.action_space, "action")
     has_box = any(isinstance(leaf.space, spaces.Box) for leaf in actions)
@@ -156,4 +155,4 @@ def _kinds(recipe: Recipe, interface: Interface) -> list[str]:
     if shapes := Encoder(interface.observation_space, normalize=False).image_shapes:
         is_screen = any(min(shape[1:]) >= SMALLEST_NATURE_SIDE for shape in shapes)
         kinds.append("screen" if is_screen else "grid")
-    return kinds + ["atari"] * recipe.is_atari
+    return kinds + ["atari"] * factory.is_atari

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from trpo.environments.factory import Recipe, load_wrapper
+from trpo.environments.factory import EnvFactory, load_wrapper
 from trpo.errors import Untrusted, UsageError
 from trpo.models.networks import Custom
 from trpo.models.policy import Policy
+from trpo.models.stored import stored_tensors
 from trpo.settings.layers import as_layer
 from trpo.settings.names import PYTHON_OBJECT, import_named, name_of
 from trpo.settings.schema import Settings
@@ -23,7 +24,7 @@ HARMLESS_WRAPPER = re.compile(r"(gymnasium\.wrappers[.:])?(?!Record)[A-Z][A-Za-z
 
 
 @dataclass(frozen=True)
-class Code:
+class UserCode:
     """Python objects handed to `trpo.fit` or `trpo.load`, which settings can only name."""
 
     env: Callable[..., Any] | None = None
@@ -32,7 +33,7 @@ class Code:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def split(cls, given: dict[str, Any]) -> tuple["Code", dict[str, Any]]:
+    def split(cls, given: dict[str, Any]) -> tuple["UserCode", dict[str, Any]]:
         """The objects among `given`, and `given` with names in their place."""
         objects = {key: given[key] for key in ("env", "network") if callable(given.get(key))}
         names: dict[str, Any] = {key: name_of(value) for key, value in objects.items()}
@@ -45,7 +46,7 @@ class Code:
             names["env_kwargs"] = {k: v if _is_plain(v) else name_of(v) for k, v in kwargs.items()}
         return cls(**objects), given | names
 
-    def recipe(self, settings: Settings) -> Recipe:
+    def factory(self, settings: Settings) -> EnvFactory:
         env = self.env or settings.env
         wrappers = self.wrappers or settings.wrappers
         kwargs = settings.env_kwargs | self.env_kwargs
@@ -56,7 +57,7 @@ class Code:
         ):
             for value in values:
                 _require_object(key, value)
-        return Recipe(settings.env, kwargs, [load_wrapper(one) for one in wrappers], self.env)
+        return EnvFactory(settings.env, kwargs, [load_wrapper(one) for one in wrappers], self.env)
 
     def custom(self, settings: Settings) -> Custom | None:
         if self.network is not None or settings.network is None:
@@ -73,8 +74,8 @@ def stored_policy(checkpoint: Checkpoint, network: Custom | str | None, trust_co
     custom = import_named(network, "network") if isinstance(network, str) else network
     # The starting weights are thrown away, and should not use up the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        policy = Policy(*checkpoint.interface, settings, Code(network=custom).custom(settings))
-    checkpoint.load_into(policy, "agent.policy")
+        policy = Policy(*checkpoint.interface, settings, UserCode(network=custom).custom(settings))
+    checkpoint.load_into(stored_tensors(policy, "agent.policy"), "agent.policy")
     return policy
 
 

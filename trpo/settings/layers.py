@@ -150,11 +150,6 @@ def new_settings(layers: list[Layer], given: Layer) -> Settings:
     return _consistent(settings_from(*layers, nested(yielded), given))
 
 
-def migrated(stored: Layer) -> Layer:
-    """A stored run's settings, with what format 1 lacks at the value that such a run had."""
-    return merge({"action_value": {"replayed_states": 0}}, stored)
-
-
 def resumed_settings(stored: Settings, given: Layer) -> Settings:
     """A stored run's settings with the changes that resuming allows."""
     old = as_layer(stored) | {"trust_code": False}
@@ -164,10 +159,10 @@ def resumed_settings(stored: Settings, given: Layer) -> Settings:
     return _consistent(settings)
 
 
-def with_architecture(donor: Settings, given: Layer) -> Layer:
-    """`given`, with the settings that the donor's weights depend on."""
-    keys = ARCHITECTURE + ("action_value.hidden_sizes",) * (donor.estimator == "action_value")
-    fixed = {key: value for key, value in dotted(as_layer(donor)) if key in keys}
+def with_architecture(pretrained: Settings, given: Layer) -> Layer:
+    """`given`, with the settings that the `pretrained` run's weights depend on."""
+    keys = (*ARCHITECTURE, f"{pretrained.estimator}.hidden_sizes")
+    fixed = {key: value for key, value in dotted(as_layer(pretrained)) if key in keys}
     given = merge(nested(fixed), given)
     _refuse_changes(fixed, settings_from(given), "with init_from")
     return given

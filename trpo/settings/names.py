@@ -1,4 +1,4 @@
-"""Code that settings refer to by name: environments' modules, wrappers and networks."""
+"""UserCode that settings refer to by name: environments' modules, wrappers and networks."""
 
 import difflib
 import pkgutil

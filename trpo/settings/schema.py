@@ -1,4 +1,7 @@
-"""The type and range of every setting. configs/defaults.yaml holds their values and meanings."""
+"""The type and range of every setting. configs/defaults.yaml holds their values and meanings.
+
+A value here is for stored runs that are older than the setting: it is how those runs behaved.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -13,6 +16,8 @@ Share = Annotated[float, Ge(0), Le(1)]
 PositiveShare = Annotated[float, Gt(0), Le(1)]
 LogStd = Annotated[float, Ge(-20), Le(20)]
 Activation = Literal["tanh", "relu", "elu", "silu"]
+# An estimator's own settings are the group of its name.
+EstimatorName = Literal["gae", "action_value"]
 
 
 class Validated:
@@ -25,7 +30,7 @@ class Validated:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrustRegionSettings(Validated):
     max_kl: Positive
     final_max_kl: Positive | None
@@ -37,7 +42,7 @@ class TrustRegionSettings(Validated):
     max_backtracks: Natural
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PolicySettings(Validated):
     hidden_sizes: tuple[Count, ...]
     activation: Activation
@@ -47,7 +52,7 @@ class PolicySettings(Validated):
     final_log_std: LogStd | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CriticSettings(Validated):
     hidden_sizes: tuple[Count, ...]
     activation: Activation
@@ -57,20 +62,20 @@ class CriticSettings(Validated):
     learning_rate: Positive
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ActionValueSettings(Validated):
     hidden_sizes: tuple[Count, ...]
     minibatches: Count
     minibatch_size: Count
     learning_rate: Positive
     replay_size: Count
-    replayed_states: Natural
+    replayed_states: Natural = 0
     return_steps: Count
     target_rate: PositiveShare
     gae_share: Share
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EvaluationSettings(Validated):
     every: Count | None
     episodes: Natural
@@ -78,12 +83,12 @@ class EvaluationSettings(Validated):
     animation: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckpointSettings(Validated):
     every: Count | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings(Validated):
     env: str
     env_kwargs: dict[str, Any]
@@ -108,7 +113,7 @@ class Settings(Validated):
     entropy_bonus: NonNegative
     normalize_observations: bool
     clip_rewards: bool
-    estimator: Literal["gae", "action_value"]
+    estimator: EstimatorName
     trust_region: TrustRegionSettings
     policy: PolicySettings
     critic: CriticSettings

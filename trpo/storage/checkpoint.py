@@ -7,22 +7,19 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-from torch import Tensor, nn
 
 from trpo.environments.factory import Interface
 from trpo.environments.spaces import describe, rebuild
 from trpo.errors import UsageError
-from trpo.settings.layers import as_layer, migrated, validate
+from trpo.settings.layers import as_layer, validate
 from trpo.settings.schema import Settings
 from trpo.storage.files import checkpoint_path, write_atomically
-
-FORMAT_VERSION = 2
-Tensors = dict[str, Tensor]
+from trpo.storage.migrations import FORMAT_VERSION, Tensors, migrate
 
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a run has come. With the seed, `updates` is its whole random state."""
+    """How far a run has come, under the format's names. `updates` decides its random streams."""
 
     schedule_steps: int
     """The budget that the run began with, at which its schedules end."""
@@ -33,6 +30,9 @@ class Progress:
     evaluated_at: int = 0
     eval_return: float | None = None
     best_return: float | None = None
+    best_steps: int | None = None
+    ranked_at: int = 0
+    """When a policy was last compared with the best."""
     layout: str = ""
     """The device and processes; others round differently."""
     event_sizes: dict[str, int] = field(default_factory=dict)
@@ -40,6 +40,15 @@ class Progress:
     replay_end: int = 0
     replay_files: list[list[int]] = field(default_factory=list)
     """The first and the end row of each."""
+
+    def has_passed(self, every: int | None, since: int) -> bool:
+        """Whether a multiple of `every` steps has gone by since step `since`."""
+        return every is not None and self.steps // every > since // every
+
+    @property
+    def fresh_eval_return(self) -> float | None:
+        """The evaluated return, if it is the present policy's."""
+        return self.eval_return if self.evaluated_at == self.steps else None
 
     @property
     def train_return(self) -> float | None:
@@ -57,16 +66,17 @@ class Checkpoint:
         prefix = f"{name}."
         return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
 
-    def load_into(self, module: nn.Module, section: str) -> None:
-        stored, own = self.section(section), module.state_dict()
-        for name in own | stored:
+    def load_into(self, own: Tensors, section: str) -> None:
+        """Fill those of `own`, the result of `stored_tensors`, that are in `section`."""
+        stored = self.tensors
+        for name in (name for name in own | stored if name.startswith(f"{section}.")):
             old, new = (list(t[name].shape) if name in t else "absent" for t in (stored, own))
             if old != new:
                 raise UsageError(
-                    f"the stored weights don't fit: {section}.{name} is {old} in the run and {new} "
-                    "here; give the network that the run had"
+                    f"the stored weights don't fit: {name} is {old} in the run and {new} here; "
+                    "give the network that the run had"
                 )
-        module.load_state_dict(stored)
+            own[name].copy_(stored[name])
 
     def write(self, path: Path) -> None:
         metadata = {
@@ -93,16 +103,17 @@ class Checkpoint:
         tensors, texts = read_tensors(path)
         if texts.get("format") != '"trpo"':
             raise UsageError(f"{path} is not a trpo checkpoint")
-        if texts.get("format_version") not in ("1", str(FORMAT_VERSION)):
+        if texts.get("format_version") not in [str(one + 1) for one in range(FORMAT_VERSION)]:
             raise UsageError(
                 f"{path} has format version {texts.get('format_version')}, which is newer than "
                 f"this trpo reads ({FORMAT_VERSION}); upgrade trpo"
             )
         try:
             metadata: dict[str, Any] = {key: json.loads(text) for key, text in texts.items()}
+            migrate(metadata, tensors)
             spaces = (rebuild(metadata[f"{role}_space"]) for role in ("observation", "action"))
             return cls(
-                validate(Settings, migrated(metadata["settings"]), ()),
+                validate(Settings, metadata["settings"], ()),
                 Interface(next(spaces), next(spaces), bool(metadata["masked"])),
                 validate(Progress, metadata["progress"], ()),
                 tensors,

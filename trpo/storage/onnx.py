@@ -29,9 +29,8 @@ class _Graph(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, remaining = self.policy, iter(inputs)
-        observations = [
-            next(remaining).to(getattr(torch, part.dtype.name)) for part in policy.encoder.parts
-        ]
+        leaves = policy.encoder.reader.leaves
+        observations = [next(remaining).to(getattr(torch, leaf.dtype.name)) for leaf in leaves]
         mask = next(remaining) if policy.masked else None
         state = (
             next(remaining).masked_fill(next(remaining)[:, None], 0) if policy.state_size else None
@@ -42,10 +41,10 @@ class _Graph(nn.Module):
 
 def _example_inputs(policy: Policy) -> dict[str, Tensor]:
     inputs = {}
-    for part in policy.encoder.parts:
+    for part in policy.encoder.reader.leaves:
         dtype = np.float32 if part.leaf.space.dtype.kind == "f" else part.leaf.space.dtype
         inputs[part.leaf.name] = torch.from_numpy(
-            np.stack([part.blank()] * EXAMPLE_ROWS).astype(dtype)
+            np.stack([part.blank] * EXAMPLE_ROWS).astype(dtype)
         )
     if policy.masked:
         inputs["action_mask"] = torch.ones(EXAMPLE_ROWS, policy.mask_reader.size, dtype=torch.bool)

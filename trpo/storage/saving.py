@@ -1,5 +1,6 @@
 """A run's state between two updates, and how it reaches the disk."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from trpo.storage.files import checkpoint_path
 
 # Writing copies a piece three times. Copies this small reuse their memory, which is much faster.
 PIECE_BYTES = 2**23
+MOST_SECONDS_BETWEEN_CHECKPOINTS = 300.0
 
 
 class Snapshot(NamedTuple):
@@ -35,22 +37,29 @@ class Saver:
         progress: Progress,
     ) -> None:
         self.folder, self.settings, self.interface = folder, settings, interface
-        self.replay, self.replay_files = replay, progress.replay_files
+        self.replay, self.saved, self.saved_time = replay, progress, time.monotonic()
 
-    def save(self, snapshot: Snapshot, *, as_best: bool = False) -> None:
+    def save_if_due(self, snapshot: Snapshot, event_sizes: dict[str, int]) -> None:
+        if (
+            snapshot.progress.best_steps != self.saved.best_steps
+            or snapshot.progress.has_passed(self.settings.checkpoint.every, self.saved.steps)
+            or time.monotonic() > self.saved_time + MOST_SECONDS_BETWEEN_CHECKPOINTS
+        ):
+            self.save(snapshot, event_sizes)
+
+    def save(self, snapshot: Snapshot, event_sizes: dict[str, int]) -> None:
         """Write `latest`. Whatever it refers to is written before it, and removed only after."""
         files = self._append_replay(snapshot.progress.replay_end)
-        episodes = snapshot.episodes.to_arrays()
+        progress = replace(snapshot.progress, replay_files=files, event_sizes=event_sizes)
+        arrays = snapshot.episodes.to_arrays()
+        episodes = {f"episodes.{name}": torch.tensor(values) for name, values in arrays.items()}
         checkpoint = Checkpoint(
-            self.settings,
-            self.interface,
-            replace(snapshot.progress, replay_files=files),
-            {f"agent.{name}": tensor for name, tensor in snapshot.weights.items()}
-            | {f"episodes.{name}": torch.tensor(values) for name, values in episodes.items()},
+            self.settings, self.interface, progress, snapshot.weights | episodes
         )
-        for name in ("best", "latest") if as_best else ("latest",):
-            checkpoint.write(checkpoint_path(self.folder, name))
-        self.replay_files = files
+        if progress.best_steps != self.saved.best_steps:
+            checkpoint.write(checkpoint_path(self.folder, "best"))
+        checkpoint.write(checkpoint_path(self.folder))
+        self.saved, self.saved_time = progress, time.monotonic()
         needed = {_replay_path(self.folder, *span) for span in files}
         for path in set(self.folder.glob("checkpoints/replay-*.safetensors")) - needed:
             path.unlink()
@@ -60,7 +69,7 @@ class Saver:
         if self.replay is None:
             return []
         oldest = self.replay.start(end)
-        files = [span for span in self.replay_files if span[1] > oldest]
+        files = [span for span in self.saved.replay_files if span[1] > oldest]
         rows = max(1, PIECE_BYTES // max(1, self.replay.row_bytes))
         for start in range(files[-1][1] if files else oldest, end, rows):
             files.append(span := [start, min(start + rows, end)])
