@@ -35,7 +35,7 @@ def make(name: str) -> Any:
     return wrappers.DtypeObservation(flat, np.float32) if is_boolean else flat
 
 
-def normalized(name: str, count: int, seed: int, **options: bool) -> Any:
+def normalized(name: str, count: int, seed: int, **options: Any) -> Any:
     envs = make_vec_env(partial(make, name), count, seed=seed)
     return VecNormalize(envs, norm_obs=isinstance(envs.observation_space, spaces.Box), **options)
 

@@ -7,7 +7,7 @@ function transforms, so only the trainer's private copies of its networks have t
 import copy
 import platform
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,10 +31,20 @@ def accelerated(model: Model) -> Model:
     twin = copy.deepcopy(model, {id(x): x for x in (*model.parameters(), *model.buffers(), *users)})
     untouched = {part for user in users for part in user.modules()}
     for part in set(twin.modules()) - untouched:
-        part.__class__ = {nn.Linear: Linear, nn.Conv2d: Convolution}.get(type(part), type(part))
+        part.__class__ = _direct(
+            {nn.Linear: Linear, nn.Conv2d: Convolution}.get(type(part), type(part))
+        )
+        # Plain attributes are found sooner than through `Module.__getattr__`.
+        vars(part).update(part._parameters | part._buffers | part._modules)
         if isinstance(part, Network) and part.activation is torch.tanh:
             part.activation = tanh
     return twin
+
+
+@cache
+def _direct(kind: type[nn.Module]) -> type[nn.Module]:
+    """`kind` without the dispatch to hooks, which a private copy never has."""
+    return type(kind.__name__, (kind,), {"__call__": kind.forward})
 
 
 class _Tanh(torch.autograd.Function):

@@ -39,14 +39,15 @@ class Policy(StoredModule):
         self.masked = masked
         self.mask_reader = MaskReader(action_space)
         self.encoder = Encoder(observation_space, settings.normalize_observations)
-        self.heads: Any = nn.ModuleList(make_heads(action_space, settings.policy))
+        heads = make_heads(action_space, settings.policy)
+        self.heads: Any = nn.ModuleList(heads)
         memory = MEMORIES.get(settings.policy.memory)
         self.network = Network(
             self.encoder,
             custom,
             settings.policy.hidden_sizes,
             settings.policy.activation,
-            sum(head.output_size for head in self.heads),
+            sum(head.output_size for head in heads),
             memory=partial(memory, size=settings.policy.memory_size) if memory else None,
         )
         self.state_size = self.network.memory.state_size if self.network.memory else 0
