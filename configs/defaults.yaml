@@ -42,6 +42,7 @@ policy:
   activation: tanh           # tanh, relu, elu or silu
   memory: none               # none, gru or lstm
   memory_size: 64
+  sequence_length: null      # steps that memory learns over; null: batch_size / num_envs
   log_std: -0.5              # starting noise of Box actions, whose bounds are at -1 and 1
   final_log_std: null        # where a linear schedule of it ends; null learns it
 

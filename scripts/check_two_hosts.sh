@@ -26,7 +26,7 @@ done
 start() {
     launchers=()
     for rank in 0 1; do
-        (cd "$folder/$rank" && GLOO_SOCKET_IFNAME=wire exec ip netns exec "${hosts[rank]}" \
+        (cd "$folder/$rank" && exec ip netns exec "${hosts[rank]}" \
             "$python" -m torch.distributed.run --nnodes 2 --node-rank "$rank" \
             --master-addr 192.0.2.1 --master-port "$1" -m trpo.train env=CartPole-v1 \
             workers=1 checkpoint.every=4096 run_dir=run resume=auto >>log 2>&1) &

@@ -12,7 +12,7 @@ import gymnasium
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from trpo.compute.arithmetic import exact_arithmetic
+from trpo.compute.host import borrowed_process
 from trpo.compute.ranks import Ranks
 from trpo.run.plan import make_plan
 from trpo.run.trainer import Trainer
@@ -98,7 +98,7 @@ def mean_return(policy, env, episodes=40):
 def trainer(env, **settings):
     """The trainer's insides, with nothing written."""
     code, given = UserCode.split(SMALL | {"env": env} | settings)
-    with ExitStack() as stack, exact_arithmetic(), closing(Ranks()) as ranks:
+    with ExitStack() as stack, borrowed_process(), closing(Ranks()) as ranks:
         yield Trainer(make_plan(given, code, ranks, stack), ranks, stack)
 
 

@@ -177,6 +177,14 @@ class Faulty(Walk):
         return observation, reward, *rest
 
 
+class Worsening(Walk):
+    """Its first episodes after a seed, which are evaluation's, pay the opposite of the others."""
+
+    def reset(self, *, seed=None, options=None):
+        self.reward_unit = 1 if seed is None else -1
+        return super().reset(seed=seed)
+
+
 class Doubled(gymnasium.RewardWrapper):
     def __init__(self, env, factor=2):
         super().__init__(env)
@@ -203,7 +211,7 @@ class Noisy(torch.nn.Module):
         return self.layers(inputs)
 
 
-for task in (Recall, Masked, Walk, Faulty):
+for task in (Recall, Masked, Walk, Faulty, Worsening):
     gymnasium.register(f"{task.__name__}-v0", task)
 gymnasium.register("Counter-v0", Counter, vector_entry_point=counters)
 gymnasium.register("OnlyVector-v0", vector_entry_point=counters)

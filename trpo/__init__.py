@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from trpo.errors import RunError, UsageError
 
 if TYPE_CHECKING:
+    from gymnasium import Env
+
     from trpo.models.networks import Custom
     from trpo.models.policy import Policy
     from trpo.run.training import Callback
@@ -22,38 +24,43 @@ __all__ = ["RunError", "UsageError", "export_onnx", "fit", "load"]
 
 
 def fit(
-    env: str | Callable[..., Any] | None = None,
+    env: "str | Callable[..., Any] | Env[Any, Any] | None" = None,
     *,
     callback: "Callback | None" = None,
     **settings: Any,
 ) -> "Policy":
-    """Train on a Gymnasium ID, or on what a function returns, and give the final policy.
+    """Train on a Gymnasium ID, or on what a function returns, and give the policy that ships.
 
     `settings` are those of `python -m trpo.train`, with groups as dictionaries. `network` and
     `wrappers` may be Python objects. `callback` is given an `Update` after each update. The run
     is written to `policy.run_dir`.
     """
+    import gymnasium
+
     from trpo.run.training import train
     from trpo.run.user_code import UserCode
-    from trpo.settings import layers as config
+    from trpo.settings.trees import nested
 
-    if not (env is None or isinstance(env, str) or callable(env)):
-        raise UsageError("env must be a Gymnasium ID or a function that returns a new environment")
+    if not (env is None or isinstance(env, str | gymnasium.Env) or callable(env)):
+        raise UsageError("env must be a Gymnasium ID, an environment, or a function that makes one")
+    if callback is not None and not callable(callback):
+        raise UsageError(f"callback must be a function that takes an update, not {callback!r:.80}")
     given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-    code, given = UserCode.split(config.nested(given) | ({} if env is None else {"env": env}))
+    code, given = UserCode.split(nested(given) | ({} if env is None else {"env": env}))
     policy, _ = train(given, code, callback)
     return policy
 
 
 def load(
     run: str | Path,
-    checkpoint: Literal["latest", "best"] = "latest",
+    checkpoint: Literal["auto", "latest", "best"] = "auto",
     *,
     network: "Custom | str | None" = None,
     trust_code: bool = False,
 ) -> "Policy":
     """The policy of a stored run, on the CPU. It needs no environment.
 
+    `auto` is the final policy, unless the run found its best clearly better.
     A run with its own network needs that `network` again, or `trust_code` to import it by name.
     """
     from trpo.run.user_code import stored_policy

@@ -2,10 +2,21 @@
 
 import importlib
 import os
+import shlex
+import subprocess
+import sys
+import sysconfig
 import traceback
+from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# What the user's code may raise. `sys.exit` in an environment is a failure like any other.
+FAILURES = (Exception, SystemExit)
+# Values read from environment variables, which messages leave out.
+SECRETS: set[str] = set()
 
 
 class UsageError(ValueError):
@@ -14,6 +25,10 @@ class UsageError(ValueError):
 
 class Untrusted(UsageError):
     """A stored run names code to import. Commands add their own line with `trust_code=true`."""
+
+
+class FolderTaken(UsageError):
+    """A new run's folder holds another run, or another process is writing there."""
 
 
 class RunError(RuntimeError):
@@ -34,7 +49,28 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def describe_error(error: BaseException) -> str:
     """An exception from the user's code in one line, with the place that raised it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    theirs = [frame for frame in frames[-1:] if not frame.filename.startswith(PACKAGE_FOLDER)]
-    place = f" ({theirs[0].filename}, line {theirs[0].lineno})" if theirs else ""
-    return f"{type(error).__name__}: {error}{place}"
+    text = " ".join(str(error).split())
+    for secret in sorted(SECRETS, key=len, reverse=True):
+        text = text.replace(secret, "***").replace(repr(secret)[1:-1], "***")
+    place = culprit(traceback.extract_tb(error.__traceback__))
+    return type(error).__name__ + f": {text}" * bool(text) + f" ({place})" * bool(place)
+
+
+def culprit(frames: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost place in the user's own files or, failing that, in a library."""
+    foreign = [f for f in frames if not f.filename.startswith((PACKAGE_FOLDER, "<frozen"))]
+    theirs = [frame for frame in foreign if not frame.filename.startswith(LIBRARY_FOLDERS)]
+    return (
+        f"{last[0].filename}, line {last[0].lineno}" if (last := (theirs or foreign)[-1:]) else ""
+    )
+
+
+def say(text: str) -> None:
+    """Print to standard error. A terminal that has been closed must not end the run."""
+    with suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
+
+
+def shell_line(words: list[str]) -> str:
+    """A command, quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,7 +1,7 @@
 """Score a stored run: python -m trpo.evaluate run=runs/hopper episodes=100
 
   run=FOLDER           the run
-  checkpoint=latest    or best
+  checkpoint=auto      the policy that ships; or latest, or best
   episodes=10
   deterministic=true   false samples the actions
   seed=                of the episodes; by default the run's own
@@ -17,7 +17,7 @@ The last line of standard output is JSON: return_mean, return_std, length_mean, 
 
 import json
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -30,7 +30,7 @@ from trpo.settings.schema import Count, Natural, Validated
 @dataclass(frozen=True)
 class Options(Validated):
     run: str
-    checkpoint: Literal["latest", "best"] = "latest"
+    checkpoint: Literal["auto", "latest", "best"] = "auto"
     episodes: Count = 10
     deterministic: bool = True
     seed: Natural | None = None
@@ -48,42 +48,48 @@ def command(arguments: list[str]) -> None:
     options = read_options(Options, arguments, paths=("run", "video"))
 
     import_torch()
-    from trpo.compute.arithmetic import exact_arithmetic
+    from trpo.compute.host import borrowed_process
+    from trpo.compute.stalls import StallMonitor
     from trpo.reporting import video
     from trpo.rollout.evaluation import Evaluator, evaluation_size
-    from trpo.run.plan import require_same_spaces
+    from trpo.rollout.probe import probe
     from trpo.run.user_code import UserCode, require_trust, stored_policy
+    from trpo.settings.trees import merge
+    from trpo.settings.variables import with_templates
     from trpo.storage.checkpoint import Checkpoint
     from trpo.storage.files import output_path
 
     if options.render and not video.has_display():
         raise UsageError("render=true needs a display; use video=FILE.mp4 instead")
+    path = output_path(options.video, (".mp4", ".gif")) if options.video else None
     checkpoint = Checkpoint.read(options.run, options.checkpoint)
     stored = checkpoint.settings
     require_trust(stored, vars(options))
     settings = replace(
         stored,
         env=stored.env if options.env is None else options.env,
-        env_kwargs=stored.env_kwargs | (options.env_kwargs or {}),
-        wrappers=stored.wrappers if options.wrappers is None else options.wrappers,
+        env_kwargs=merge(stored.env_kwargs, with_templates(options.env_kwargs or {})),
+        wrappers=stored.wrappers if options.wrappers is None else with_templates(options.wrappers),
     )
     policy = stored_policy(checkpoint, options.network, options.trust_code)
-    factory = UserCode().factory(settings)
-    require_same_spaces(checkpoint.interface, interface := factory.probe())
     seed = settings.seed if options.seed is None else options.seed
     max_steps = options.max_steps or settings.evaluation.max_steps
 
-    with exact_arithmetic():
-        if options.video:
-            path = output_path(options.video, (".mp4", ".gif"))
+    with borrowed_process(), closing(StallMonitor()), ExitStack() as stack:
+        factory, interface = UserCode().factory(settings), checkpoint.interface
+        # A lone environment is seeded once and played on, whatever kind it is.
+        if (size := evaluation_size(options.episodes, settings.num_envs)) > 1:
+            findings = probe(factory, stack)
+            interface.require_same(findings.interface)
+            factory = findings.factory
+        if path:
             renderer = video.Renderer(factory, interface, "rgb_array", max_steps)
             with closing(renderer), video.recording(renderer, path) as capture:
                 renderer.evaluator.play(policy, 1, seed, options.deterministic, capture)
-            print(f"Wrote {path}", file=sys.stderr)
+            print(f"Wrote {options.video}", file=sys.stderr)
         if options.render:
             evaluator = video.Renderer(factory, interface, "human", max_steps).evaluator
         else:
-            size = evaluation_size(options.episodes, settings.num_envs)
             evaluator = Evaluator(factory, interface, size, max_steps)
         with closing(evaluator):
             scores = evaluator.play(policy, options.episodes, seed, options.deterministic)

@@ -2,7 +2,7 @@
 
 run=FOLDER           the run
 output=FILE.onnx     default: policy.onnx in the run's folder
-checkpoint=latest    or best
+checkpoint=auto      the policy that ships; or latest, or best
 network=             the run's own network, named again
 trust_code=false     true lets the run import the network that it names
 """
@@ -22,7 +22,7 @@ from trpo.settings.schema import Validated
 class Options(Validated):
     run: str
     output: str | None = None
-    checkpoint: Literal["latest", "best"] = "latest"
+    checkpoint: Literal["auto", "latest", "best"] = "auto"
     network: str | None = None
     trust_code: bool = False
 

@@ -41,15 +41,21 @@ def command(arguments: list[str]) -> None:
     groups = find_groups([Path(unquoted(name.strip())).expanduser() for name in names])
     output = output_path(options.output, (".png", ".svg", ".pdf"))
     draw(groups, options.tag, options.x == "seconds", output)
-    print(f"Wrote {output}", file=sys.stderr)
+    print(f"Wrote {options.output}", file=sys.stderr)
     rows = score_table(groups)
     if options.csv:
         with (
             replacing(output_path(options.csv, (".csv",))) as draft,
             draft.open("w", newline="", encoding="utf-8") as file,
         ):
-            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+            csv.writer(file).writerows([rows[0], *(map(as_text, row.values()) for row in rows)])
     print(aligned(rows))
+
+
+def as_text(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
 
 
 def aligned(rows: list[dict[str, Any]]) -> str:

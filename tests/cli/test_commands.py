@@ -247,3 +247,23 @@ def test_the_wheel_trains_outside_the_checkout():
         "train", "total_steps=1", *SMALL_ARGUMENTS, variables={"PYTHONPATH": ""}
     ).stderr
     assert "preset env/CartPole-v1.yaml" in errors
+
+
+def test_a_repeated_point_and_long_values_in_a_sweep():
+    values = ",".join(["名" * 120] * 2)
+    arguments = [
+        "env=tasks:Walk-v0",
+        f"env_kwargs.style={values}".replace("名" * 120, f"'{'名' * 120}'"),
+        "total_steps=1",
+    ]
+    command("train", "-m", *arguments, "run_dir=sweep", *SMALL_ARGUMENTS)
+    assert len(list(Path("sweep").glob("*/summary.json"))) == 2
+    again = command("train", "-m", *arguments, "run_dir=sweep", *SMALL_ARGUMENTS, status=2)
+    assert "already holds a run" in again.stderr
+
+
+def test_shell_completion_and_a_closed_pipe():
+    assert "hydra_bash_completion" in command("train", "-sc", "install=bash").stdout
+    reading, writing = os.pipe()
+    os.close(reading)
+    assert command("train", "--help", stdout=writing).stderr == ""

@@ -13,7 +13,7 @@ import trpo
 from trpo.curvature import conjugate_gradient
 from trpo.learning.agent import Agent
 from trpo.models.policy import Policy
-from trpo.settings.layers import merge
+from trpo.settings.trees import merge
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 ACTION_VALUE = {"estimator": "action_value", "action_value": {"minibatches": 2, "gae_share": 0.5}}

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -16,8 +17,9 @@ from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 
 import trpo
+from trpo import plot
 from trpo.environments.spaces import leaves
-from trpo.reporting.curves import curves, interval
+from trpo.reporting.curves import curves, interval, score_table
 from trpo.reporting.history import History, find_groups
 
 
@@ -182,3 +184,62 @@ def test_curves_and_intervals():
     assert interval(scores) == pytest.approx(
         scores.mean() + np.array([-1.96, 1.96]) * scores.std() / 20, abs=0.01
     )
+
+
+@pytest.mark.parametrize(
+    ("unit", "offset", "dtype"),
+    [(1, 5.4e6, np.float64), (1e-60, 0, np.float64), (1, 0, np.float32)],
+)
+def test_onnx_takes_float64_where_float32_would_change_the_actions(
+    unit, offset, dtype, fit, session
+):
+    policy = fit("Walk-v0", env_kwargs={"unit": unit, "offset": offset})
+    trpo.export_onnx(policy, "policy.onnx")
+    observations = np.random.default_rng(0).uniform(-1, 1, (50, 2)) * unit + offset
+    (actions,) = session("policy.onnx").run(None, {"observation": observations.astype(dtype)})
+    np.testing.assert_allclose(actions, policy.predict(observations)[0], atol=1e-5)
+    assert pytest.importorskip("onnx").load("policy.onnx").ir_version == 8
+
+
+def test_plot_groups_only_what_belongs_together_and_names_the_rest(fit, capsys):
+    def interrupt(update):
+        if update.steps == 256:
+            raise KeyboardInterrupt
+
+    evaluation = {"episodes": 1, "every": 128}
+    for name, unit, seed in [("a0", 1, 0), ("a1", 1, 1), ("b0", 2, 0)]:
+        fit(
+            lambda unit=unit: tasks.Walk(unit),
+            seed=seed,
+            run_dir=f"runs/{name}",
+            evaluation=evaluation,
+        )
+    with pytest.raises(KeyboardInterrupt):
+        fit(
+            lambda: tasks.Walk(1),
+            seed=2,
+            run_dir="runs/a2",
+            callback=interrupt,
+            evaluation=evaluation,
+        )
+    shutil.copytree("runs/a0", "runs/copy")
+    Path("runs/a1/config.yaml").unlink()
+    capsys.readouterr()
+    groups = find_groups([Path("runs")])
+    assert sorted([run.folder.name for run in group.runs] for group in groups) == [
+        ["a0", "a1"],
+        ["b0"],
+    ]
+    assert sorted(re.findall(r"Left out (\S+):", capsys.readouterr().err)) == [
+        "runs/a2",
+        "runs/copy",
+    ]
+    (row,) = score_table(find_groups([Path("runs/a2")]))
+    assert (row["steps"], row["eval_return"]) == (256, scalars("runs/a2", "eval/return")[1])
+
+
+def test_text_stays_text_in_a_csv(fit):
+    gymnasium.register("-Formula-v0", tasks.Walk)
+    fit("-Formula-v0")
+    plot.command(["csv=scores.csv"])
+    assert Path("scores.csv").read_text().splitlines()[1].startswith("'-Formula-v0,")

@@ -82,7 +82,7 @@ def test_clipped_rewards_are_learned_from_and_raw_ones_logged(fit):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_collect_what_one_process_would(method, fit, monkeypatch):
-    monkeypatch.setattr(child, "START_METHOD", method)
+    monkeypatch.setattr(child, "can_fork", lambda: method == "fork")
     runs = [
         fit("tasks:Walk-v0", workers=count, wrappers=[lambda env: env]).run_dir for count in (1, 3)
     ]
@@ -171,7 +171,9 @@ def test_episode_totals_against_a_plain_count(seed):
     for part in np.split(np.arange(20), 5):
         nothing = np.zeros((1, 1, 0))
         signals = {"cost": rewards[part], "length": np.ones((4, 1), bool)}
-        outcome = episodes.Outcome(signals, ended[part], [rewards[part]], [], nothing)
+        outcome = episodes.Outcome(
+            signals, ended[part], [rewards[part]], [], nothing, np.array([[None]]), ended
+        )
         books, totals = books.advance(outcome)
         found += zip(totals["cost"], totals["length"], strict=True)
     *whole, rest = np.split(rewards[:, 0], np.flatnonzero(ended) + 1)

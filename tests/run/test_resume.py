@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 import tasks
 import torch
-from support import assert_same_run, events, saved_steps, scalars, summary
+from support import assert_same_run, events, mean_return, saved_steps, scalars, summary
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import trpo
 from trpo.learning.agent import Agent
 from trpo.learning.replay import Replay
 from trpo.rollout import episodes
-from trpo.rollout.evaluation import Evaluator
-from trpo.settings.layers import merge
+from trpo.run.selection import Selector
+from trpo.settings.trees import merge
 from trpo.storage import saving
 from trpo.storage.checkpoint import Checkpoint
 
@@ -39,8 +40,8 @@ def interrupt_after(monkeypatch, owner, method, calls):
     """Ctrl-C just as the method's work is done, when most has changed and nothing is recorded."""
     original, remaining = getattr(owner, method), iter(range(calls - 1, -99, -1))
 
-    def interrupting(*arguments):
-        result = original(*arguments)
+    def interrupting(*arguments, **options):
+        result = original(*arguments, **options)
         if next(remaining) == 0:
             raise KeyboardInterrupt
         return result
@@ -63,7 +64,7 @@ def assert_same_history(first, second):
 def test_stopped_in_an_update_and_in_an_evaluation(case, fit, monkeypatch):
     env, settings = CASES[case]
     fit(env, run_dir="whole", **SCHEDULED, **settings)
-    for stop in [(Agent, "update", 1), (Agent, "update", 4), (Evaluator, "play", 2)]:
+    for stop in [(Agent, "update", 1), (Agent, "update", 4), (Selector, "_best_returns", 2)]:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             interrupt_after(patch, *stop)
             fit(env, run_dir="broken", resume="auto", **SCHEDULED, **settings)
@@ -183,10 +184,17 @@ def test_init_from_starts_a_new_run_with_what_was_learned(fit):
         fit("Walk-v0", init_from=pretrained.run_dir, network=tasks.Noisy)
 
 
+def assert_only_needed_pieces(run):
+    spans = [Checkpoint.read(run, name).progress.replay_files for name in ("latest", "best")]
+    needed = {f"replay-{start}-{end}" for start, end in spans[0] + spans[1]}
+    assert {path.stem for path in Path(run).glob("checkpoints/replay-*")} == needed
+
+
 def test_the_replay_is_appended_and_pruned(fit):
     fit("Walk-v0", run_dir="run", **SCHEDULED, **ACTION_VALUE)
     spans = Checkpoint.read("run").progress.replay_files
-    assert len(spans) == len(list(Path("run/checkpoints").glob("replay-*"))) == 2
+    assert len(spans) == 2
+    assert_only_needed_pieces("run")
     assert spans[0][1] == spans[1][0]
 
 
@@ -200,7 +208,8 @@ def test_a_replay_in_many_pieces_survives_a_stop_between_two(fit, monkeypatch):
     fit("Walk-v0", run_dir="broken", resume="auto", **SCHEDULED, **ACTION_VALUE)
     assert_same_history("whole", "broken")
     pieces = saving.read_replay(Path("broken"), Checkpoint.read("broken").progress)
-    assert len(pieces) == len(list(Path("broken/checkpoints").glob("replay-*"))) > 4
+    assert len(pieces) > 4
+    assert_only_needed_pieces("broken")
     assert all(sum(values.nbytes for values in rows.values()) <= 2000 for _, rows in pieces)
 
 
@@ -210,3 +219,36 @@ def test_a_callback_or_a_goal_stops_the_run(fit):
     reached = fit("CartPole-v1", total_steps=20_000, stop_at_return=30, evaluation={"episodes": 3})
     assert summary(reached.run_dir)["steps"] < 5000
     assert summary(reached.run_dir)["eval_return_mean"] >= 30
+
+
+def test_a_given_noise_applies_to_a_pretrained_policy(fit):
+    run = fit("Walk-v0").run_dir
+    tuned = fit("Walk-v0", init_from=run, total_steps=1, policy={"log_std": 1.0})
+    assert tuned.heads[0].log_std.tolist() == pytest.approx([1, 1], abs=0.2)
+
+
+def test_a_resumed_runs_settings_repeat_it(fit):
+    fit("CartPole-v1", run_dir="run", callback=lambda update: update.stop())
+    trpo.fit(resume="run")
+    trpo.fit(config="run/config.yaml", run_dir="again")
+    assert_same_run("run", "again")
+
+
+def test_an_open_reader_keeps_one_step_axis(fit):
+    def keep(update):
+        if update.steps == 384:
+            shutil.copytree("run/checkpoints", "early")
+
+    fit("CartPole-v1", run_dir="run", callback=keep, **SCHEDULED)
+    reader = EventAccumulator("run").Reload()
+    shutil.copytree("early", "run/checkpoints", dirs_exist_ok=True)
+    trpo.fit(resume="run")
+    assert [event.step for event in reader.Reload().Scalars("critic/loss")] == list(
+        range(128, 1025, 128)
+    )
+
+
+def test_memory_may_learn_from_shorter_sequences(fit):
+    policy = {"memory": "gru", "memory_size": 16, "sequence_length": 15}
+    trained = fit("Recall-v0", policy=policy, num_envs=1, batch_size=512, total_steps=6000)
+    assert mean_return(trained, tasks.Recall()) == 1

@@ -1,4 +1,5 @@
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -7,31 +8,34 @@ from support import ROOT
 import trpo
 from trpo.run.plan import new_plan
 from trpo.run.user_code import UserCode
-from trpo.settings import layers as config
+from trpo.settings import layers
+from trpo.settings.files import with_file
+from trpo.settings.trees import dotted, nested
 
 
 def resolved(**given):
-    return new_plan(config.with_file(config.nested(given)), UserCode()).settings
+    with ExitStack() as stack:
+        return new_plan(with_file(nested(given)), UserCode(), stack).settings
 
 
 @pytest.mark.parametrize(
     "path",
-    sorted(config.CONFIGS.rglob("*.yaml")),
+    sorted(layers.CONFIGS.rglob("*.yaml")),
     ids=lambda path: f"{path.parent.name}/{path.stem}",
 )
 def test_every_packaged_layer_is_valid(path):
-    name = path.relative_to(config.CONFIGS).with_suffix("").as_posix()
+    name = path.relative_to(layers.CONFIGS).with_suffix("").as_posix()
     if name != "command/train":
-        assert config.settings_from(config.packaged(name)).estimator == "gae"
+        assert layers.settings_from(layers.packaged(name)).estimator == "gae"
 
 
 def test_the_manual_lists_every_setting():
     documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/settings.md").read_text()))
-    assert set(dict(config.dotted(config.packaged("defaults")))) <= documented
+    assert set(dict(dotted(layers.packaged("defaults")))) <= documented
 
 
 def test_layers_apply_in_order():
-    preset, defaults = config.packaged("env/Pendulum-v1"), config.packaged("defaults")
+    preset, defaults = layers.packaged("env/Pendulum-v1"), layers.packaged("defaults")
     assert resolved(env="Pendulum-v1").gamma == preset["gamma"] != defaults["gamma"]
     assert resolved(env="Pendulum-v1", preset="none").gamma == defaults["gamma"]
     assert resolved(env="Pendulum-v1", gamma=defaults["gamma"]).gamma == defaults["gamma"]
@@ -54,8 +58,8 @@ def test_a_presets_schedule_never_exceeds_the_users_limit():
 
 def test_a_presets_limit_may_rise_until_the_user_sets_one():
     rising = [{"trust_region": {"max_kl": 0.01, "final_max_kl": 0.05}}]
-    assert config.new_settings(rising, {}).trust_region.final_max_kl == 0.05
-    capped = config.new_settings(rising, {"trust_region": {"max_kl": 0.02}})
+    assert layers.new_settings(rising, {}).trust_region.final_max_kl == 0.05
+    capped = layers.new_settings(rising, {"trust_region": {"max_kl": 0.02}})
     assert capped.trust_region.final_max_kl == 0.02
 
 
@@ -90,7 +94,7 @@ def test_a_file_with_no_settings_is_refused(text):
         ({"gama": 0.9}, "no setting gama; did you mean gamma"),
         ({"max_kl": 0.1}, "did you mean trust_region.max_kl"),
         ({"gamma": 2}, "gamma can't be 2; it must be less than or equal to 1"),
-        ({"gamma": float("nan")}, "gamma can't be nan"),
+        ({"gamma": float("nan")}, "gamma can't be nan; it must be a finite number"),
         ({"total_steps": 1.5}, "total_steps can't be 1.5"),
         ({"workers": "many"}, "workers can't be 'many'; it must be a valid integer or 'auto'"),
         ({"policy": {"memory": "rnn"}}, "'none', 'gru' or 'lstm'"),
@@ -104,6 +108,12 @@ def test_a_file_with_no_settings_is_refused(text):
         ({"env": "Acrobot-v1", "backend": "native"}, "no vector environment"),
         ({"estimator": "action_value"}, "needs real Box actions"),
         ({"stop_at_return": 9, "evaluation": {"episodes": 0}}, "needs evaluations"),
+        ({"gama": 1, "sed": 2}, "(?s)no setting gama.*no setting sed"),
+        ({"gamma": False}, "gamma can't be False; it must be a number"),
+        ({"num_envs": 1e7}, "less than or equal to 1048576"),
+        ({"num_envs": 1e5}, "at most 65,536"),
+        ({"policy": {"hidden_sizes": [10**6, 10**6]}}, "GiB of memory.*lower hidden_sizes"),
+        ({"estimator": "action_value", "action_value": {"replay_size": 8}}, "replay_size"),
         ({"resume": "auto"}, "needs run_dir"),
         ({"resume": "nowhere"}, "no run to resume"),
         ({"init_from": "nowhere"}, "no run at nowhere"),
@@ -114,3 +124,40 @@ def test_a_mistake_is_named_and_leaves_nothing(given, message):
     with pytest.raises(trpo.UsageError, match=message):
         trpo.fit(**given)
     assert not list(Path().iterdir())
+
+
+def test_restating_a_presets_value_changes_nothing():
+    rising = [{"trust_region": {"max_kl": 0.01, "final_max_kl": 0.05}}]
+    restated = layers.new_settings(rising, {"trust_region": {"max_kl": 0.01}})
+    assert restated == layers.new_settings(rising, {})
+
+
+def test_a_file_keeps_what_was_typed():
+    Path("mine.yaml").write_text(
+        "run_dir: 2024.10\nseed: 010\nenv_kwargs: {day: 2024-01-02, at: 12:30}"
+    )
+    settings = layers.settings_from(with_file({"config": "mine.yaml"}))
+    assert (settings.run_dir, settings.seed) == ("2024.10", 10)
+    assert settings.env_kwargs == {"day": "2024-01-02", "at": "12:30"}
+
+
+ALIASES = "a0: &a0 [1, 1, 1]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gamma: no", "gamma can't be False"),
+        ("seed: 1\nseed: 2", r"seed is given twice \(line 2\)"),
+        (ALIASES, "over 1,000,000 values"),
+        ("a: &a [*a]", "contains itself"),
+        ("a: " + "[" * 99 + "]" * 99, "nested more than 32 deep"),
+    ],
+    ids=range(5),
+)
+def test_a_file_that_is_ambiguous_or_too_large_is_refused(text, message):
+    Path("mine.yaml").write_text(text)
+    with pytest.raises(trpo.UsageError, match=message):
+        resolved(config="mine.yaml")

@@ -10,12 +10,13 @@ import pytest
 import safetensors.torch
 import tasks
 import torch
-from support import TESTS, command, events, saved_steps, scalars, summary
+from support import TESTS, assert_same_run, command, events, saved_steps, scalars, summary
 
 import trpo
 from trpo import evaluate, export, plot
 from trpo.reporting.history import find_groups
-from trpo.storage.checkpoint import read_tensors
+from trpo.storage.checkpoint import Checkpoint
+from trpo.storage.tensor_files import read_tensors, write_tensors
 
 LATEST = Path("run/checkpoints/latest.safetensors")
 
@@ -58,7 +59,7 @@ def test_seeds_of_two_formats_form_one_curve():
 
 def rewrite(**changes):
     tensors, metadata = read_tensors(LATEST)
-    LATEST.write_bytes(safetensors.torch.save(tensors, metadata | changes))
+    write_tensors(LATEST, tensors, metadata | changes)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def rewrite(**changes):
         (lambda: rewrite(settings="{"), "damaged"),
         (lambda: rewrite(settings="[]"), "damaged"),
         (lambda: rewrite(action_space="[]"), "damaged"),
-        (lambda: LATEST.unlink(), "there is no run at run"),
+        (lambda: shutil.rmtree(LATEST.parent), "there is no run at run"),
     ],
 )
 def test_a_broken_file_is_explained(damage, message, fit):
@@ -177,3 +178,59 @@ def test_stable_baselines_can_evaluate_a_policy(fit):
 def test_infinite_arguments_are_stored_as_they_are(fit):
     fit("Walk-v0", env_kwargs={"length": float("inf")}, run_dir="run")
     assert trpo.load("run").settings.env_kwargs == {"length": float("inf")}
+
+
+def zero_a_block(path):
+    content = bytearray(path.read_bytes())
+    content[-6000:-1904] = bytes(4096)
+    path.write_bytes(content)
+
+
+def test_damage_is_refused_and_names_what_is_whole(fit):
+    fit("CartPole-v1", run_dir="run")
+    zero_a_block(LATEST)
+    with pytest.raises(trpo.UsageError, match=r"damaged.*checkpoint=best is whole, from step 512"):
+        trpo.load("run")
+    zero_a_block(LATEST.with_stem("best"))
+    with pytest.raises(trpo.UsageError, match="damaged"):
+        trpo.fit(resume="run")
+
+
+def test_weights_that_are_not_numbers_are_damage_in_any_format():
+    shutil.copytree(TESTS / "fixtures/format-2/blackjack", "run")
+    tensors, metadata = read_tensors(LATEST)
+    tensors["agent.policy.network.output.bias"][0] = torch.nan
+    LATEST.write_bytes(safetensors.torch.save(tensors, metadata))
+    with pytest.raises(trpo.UsageError, match=r"damaged.*output.bias is not finite"):
+        trpo.load("run")
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, zero_a_block])
+def test_a_run_goes_on_from_best_as_if_unbroken(damage, fit, capsys):
+    own = {"replay_size": 200, "minibatches": 2}
+    settings = {"estimator": "action_value", "action_value": own, "total_steps": 1280}
+    settings |= {"evaluation": {"episodes": 1, "every": 256}, "checkpoint": {"every": 128}}
+    fit("Worsening-v0", run_dir="run", **settings)
+    shutil.copytree("run", "whole")
+    damage(LATEST)
+    assert Checkpoint.read("run", "best").progress.steps < 1000
+    trpo.fit(run_dir="run", resume="auto")
+    assert "goes on from best" in capsys.readouterr().err
+    assert_same_run("whole", "run")
+
+
+def test_a_damaged_replay_is_refused(fit):
+    fit("Walk-v0", run_dir="run", estimator="action_value", action_value={"minibatches": 1})
+    zero_a_block(next(Path("run").glob("checkpoints/replay-*")))
+    with pytest.raises(trpo.UsageError, match=r"replay-.* is damaged"):
+        trpo.fit(resume="run")
+
+
+def test_a_failed_first_save_claims_no_checkpoint(fit, monkeypatch, capsys):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(trpo.RunError, match="No space left"):
+        fit("CartPole-v1")
+    assert "Resume with" not in capsys.readouterr().err

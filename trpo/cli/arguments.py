@@ -34,7 +34,8 @@ def read_options(kind: type[Options], arguments: list[str], paths: tuple[str, ..
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException
 
-    from trpo.settings.layers import nested, validate
+    from trpo.settings.trees import nested
+    from trpo.settings.validation import validate
 
     values: dict[str, Any] = {}
     for key, text in map(split_argument, arguments):

@@ -1,11 +1,13 @@
 """Hydra's side of `trpo.train`: the command line, sweeps and launchers."""
 
+import functools
 import hashlib
 import os
 import re
 import shlex
 import sys
-from contextlib import suppress
+from collections.abc import Container
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,33 +23,40 @@ from omegaconf.errors import OmegaConfBaseException
 
 from trpo.cli.arguments import as_override, split_argument, unquoted
 from trpo.cli.commands import import_torch
-from trpo.errors import RunError, UsageError
-from trpo.settings import layers as config
-from trpo.settings.layers import Layer
+from trpo.errors import FolderTaken, RunError, UsageError
+from trpo.settings import layers
+from trpo.settings.encoding import as_yaml
+from trpo.settings.files import DEEPEST, PATHS, with_file
+from trpo.settings.trees import Layer, dotted, nested
+from trpo.settings.validation import unknown_settings
+from trpo.settings.variables import VARIABLE, Template
 from trpo.storage.files import new_folder_name
 
-PATHS = ("run_dir", "resume", "init_from", "config")
-FLAGS_WITH_VALUES = re.compile(r"--(cfg|package|config-\w+|info|shell-completion)|-(c\w?|p|i|sc)")
-LONGEST_JOB_NAME = 150
+REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+FLAGS_WITH_VALUES = re.compile(r"--(cfg|package|config-\w+|info)|-(c\w?|p|i)")
+LONGEST_JOB_NAME, LONGEST_JOB_BYTES = 150, 230
 
 
 def launch(arguments: list[str]) -> None:
-    defaults = dict(config.dotted(config.packaged("defaults")))
+    defaults = dict(dotted(layers.packaged("defaults")))
     # Every setting starts out missing, so whatever Hydra composes is what the user gave.
-    blank = config.nested(dict.fromkeys([*defaults, "config"], MISSING))
+    blank = nested(dict.fromkeys([*defaults, "config"], MISSING))
     ConfigStore.instance().store("settings", blank, package="_global_")
-    task = job
+    task: Any = job
     for flag in ("--cfg", "-c"):
         if flag in arguments and arguments[arguments.index(flag) + 1 :][:1] == ["job"]:
             place = arguments.index(flag)
             task, arguments = show_settings, arguments[:place] + arguments[place + 2 :]
     sys.argv[1:], sweep, unchanging = _read(arguments, [*defaults, "config"])
     _configure_hydra(sweep, unchanging)
+    if sweep and task is job:
+        earlier = {path.name for path in sweep.glob("*")}
+        task = functools.wraps(job)(lambda composed: job(composed, earlier))
     new_folders = [path for path in (sweep, *sweep.parents) if not path.exists()] if sweep else []
     # Hydra would report errors itself, all with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        hydra.main(str(config.CONFIGS / "command"), "train", version_base="1.3")(task)()
+        hydra.main(str(layers.CONFIGS / "command"), "train", version_base="1.3")(task)()
     except _Unreported as carrier:
         raise carrier.args[0] from carrier.args[0].__cause__
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -64,8 +73,9 @@ def launch(arguments: list[str]) -> None:
 
 def _read(arguments: list[str], known: list[str]) -> tuple[list[str], Path | None, list[str]]:
     """Hydra's arguments, a sweep's folder, and the keys that don't tell its jobs apart."""
-    flags, overrides, unchanging, parent = [], [], [], None
+    flags, overrides, unchanging, unknown, parent = [], [], [], [], None
     is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(arguments))
+    is_completion = bool({"-sc", "--shell-completion"} & set(arguments))
     for before, argument in zip(["", *arguments], arguments, strict=False):
         if argument.startswith("-") or FLAGS_WITH_VALUES.fullmatch(before):
             if (key := argument.lstrip("-").partition("=")[0].replace("-", "_")) in known:
@@ -76,16 +86,18 @@ def _read(arguments: list[str], known: list[str]) -> tuple[list[str], Path | Non
         if not any(
             f"{name}.".startswith(f"{key}.") or key.startswith(f"{name}.") for name in known
         ):
-            if not argument.startswith(("+", "~", "hydra.", "hydra/")):
-                raise UsageError(config.unknown_setting(key, known))
+            if not argument.startswith(("+", "~", "hydra.", "hydra/")) and not is_completion:
+                unknown.append(key)
             overrides.append(argument)
             continue
-        is_swept = is_sweep and "," in value and key != "run_dir" and not Path(value).exists()
+        is_swept = is_sweep and "," in value and key != "run_dir" and not os.path.exists(value)
         if key == "run_dir" and value != "null":
             parent = Path(unquoted(value)).expanduser()
-        if key.split(".")[0] in config.CHANGEABLE and not is_swept and "(" not in value[:9]:
+        if key.split(".")[0] in layers.CHANGEABLE and not is_swept and "(" not in value[:9]:
             unchanging.append(key)
         overrides.append(as_override(key, value, key in PATHS and not is_swept))
+    if unknown:
+        raise unknown_settings(unknown, known)
     sweep = (parent or new_folder_name("sweep")) if is_sweep else None
     return [*overrides, *flags], sweep, unchanging
 
@@ -101,24 +113,53 @@ def _configure_hydra(sweep: Path | None, unchanging: list[str]) -> None:
 
 def _given(composed: DictConfig) -> Layer:
     values: Any = OmegaConf.to_container(composed, resolve=True)
-    given = {key: value for key, value in config.dotted(values) if value != MISSING}
+    typed: Any = OmegaConf.to_container(composed)
+    for key in {"env_kwargs", "wrappers"} & set(values):
+        values[key] = _with_variables_unread(typed[key], values[key], typed)
+    given = {key: value for key, value in dotted(values) if value != MISSING}
     # Checked here so that a mistake is reported before torch is imported.
-    config.settings_from(config.with_file(given := config.nested(given)))
+    layers.settings_from(with_file(given := nested(given)))
     return given
+
+
+def _with_variables_unread(typed: Any, resolved: Any, root: Layer) -> Any:
+    """`resolved`, with a template in place of whatever came from an environment variable."""
+    if isinstance(typed, dict):
+        return {key: _with_variables_unread(typed[key], resolved[key], root) for key in typed}
+    if isinstance(typed, list):
+        return [_with_variables_unread(*pair, root) for pair in zip(typed, resolved, strict=True)]
+    if not isinstance(typed, str):
+        return resolved
+
+    def referred(match: re.Match[str]) -> Any:
+        return functools.reduce(
+            lambda node, key: node.get(key, {}) if isinstance(node, dict) else {},
+            match[1].split("."),
+            root,
+        )
+
+    if (whole := REFERENCE.fullmatch(typed)) and (target := referred(whole)):
+        return _with_variables_unread(target, resolved, root)
+    for _ in range(DEEPEST):
+        typed = REFERENCE.sub(lambda match: str(referred(match)), typed)
+    return Template(typed) if VARIABLE.search(typed) else resolved
 
 
 class _Unreported(BaseException):
     """Carries an error past Hydra, which would print a line of its own for an Exception."""
 
 
-def job(composed: DictConfig) -> float | None:
-    """One run. Its score goes to Hydra's sweeper."""
+def job(composed: DictConfig, earlier: Container[str] = ()) -> float | None:
+    """One run, whose score goes to Hydra's sweeper. `earlier` folders are not this sweep's."""
     context = HydraConfig.get()
-    is_sweep = context.mode == RunMode.MULTIRUN
+    is_sweep, name = context.mode == RunMode.MULTIRUN, None
     try:
+        sys.argv[1:] = []
         given = _given(composed)
         if is_sweep and given.get("resume") in (None, "auto"):
-            name = _job_name(context.job.override_dirname) or str(context.job.num)
+            # As typed: reading it through Hydra would fill in environment variables.
+            typed: Any = OmegaConf.to_container(context.job)
+            name = _job_name(typed["override_dirname"]) or str(context.job.num)
             given["run_dir"] = str(Path(context.sweep.dir, name))
         if int(os.environ.get("SLURM_RESTART_COUNT", 0)) and given.get("run_dir"):
             given["resume"] = given.get("resume") or "auto"
@@ -127,7 +168,13 @@ def job(composed: DictConfig) -> float | None:
         from trpo.run.training import train
         from trpo.run.user_code import UserCode
 
-        return train(given, UserCode())[1]
+        try:
+            return train(given, UserCode())[1]
+        except FolderTaken:
+            if name is None or name in earlier:
+                raise
+        # A sweeper has drawn the same point twice.
+        return train(given | {"run_dir": f"{given['run_dir']}_{context.job.num}"}, UserCode())[1]
     except (UsageError, RunError) as error:
         if not is_sweep:
             raise _Unreported(error) from None
@@ -140,14 +187,16 @@ def _job_name(overrides: str) -> str:
     """A folder name that depends on the job's settings alone, so a repeated sweep finds it."""
     plain = re.sub(r"(^|,)\++", r"\1", overrides)
     name = re.sub(r"[^\w.,=\[\]+-]", "_", plain)
-    if name == plain and len(name) <= LONGEST_JOB_NAME:
-        return name
-    return f"{name[:LONGEST_JOB_NAME]}_{hashlib.sha256(plain.encode()).hexdigest()[:8]}"
+    short = name[:LONGEST_JOB_NAME].encode()[:LONGEST_JOB_BYTES].decode(errors="ignore")
+    return name if short == plain else f"{short}_{hashlib.sha256(plain.encode()).hexdigest()[:8]}"
 
 
 def show_settings(composed: DictConfig) -> None:
+    sys.argv[1:] = []
+    given = with_file(_given(composed))
+
     from trpo.run.plan import new_plan
     from trpo.run.user_code import UserCode
 
-    settings = new_plan(config.with_file(_given(composed)), UserCode()).settings
-    print(yaml.safe_dump(config.as_layer(settings), sort_keys=False), end="")
+    with ExitStack() as stack:
+        print(as_yaml(layers.as_layer(new_plan(given, UserCode(), stack).settings)), end="")

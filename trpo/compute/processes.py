@@ -9,17 +9,34 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 import torch
+from tqdm import TMonitor
 
-from trpo.errors import RunError, UsageError, describe_error
+from trpo.compute.interrupts import leave_signals_to_parent
+from trpo.compute.stalls import StallMonitor
+from trpo.errors import FAILURES, RunError, UsageError, describe_error
 
-# Forking is instant and keeps whatever the user's program registered, but is safe only on Linux.
-START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 CLOSING_SECONDS = 2.0
 _resident: list[Any] = []
+
+
+def can_fork() -> bool:
+    """Forking is instant, but leaves the child without the threads that its code may wait for."""
+    others = set(threading.enumerate()) - {threading.current_thread(), threading.main_thread()}
+    is_ours = [one.name.startswith("trpo-") or isinstance(one, TMonitor) for one in others]
+    return sys.platform == "linux" and all(is_ours)
+
+
+def can_send(value: Any) -> bool:
+    """Whether a child can be given `value`."""
+    try:
+        return can_fork() or bool(cloudpickle.dumps(value))
+    except Exception:
+        return False
 
 
 class Child:
@@ -29,12 +46,20 @@ class Child:
     """
 
     def __init__(self, name: str, make: Callable[[], Any], resident: Sequence[Any] = ()) -> None:
-        context: Any = multiprocessing.get_context(START_METHOD)
+        forks, values = can_fork(), [make, *resident]
+        context: Any = multiprocessing.get_context("fork" if forks else "spawn")
         self.name, self.is_busy = name, False
         self.places = {id(value): place for place, value in enumerate(resident)}
         self.connection, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(far_end, _Portable([make, *resident])))
-        self.process.start()
+        payload = values if forks else cloudpickle.dumps(values)
+        self.process = context.Process(target=_serve, args=(far_end, payload))
+        # A spawned child would run the user's script again. What it needs of that is in `payload`.
+        script = sys.modules["__main__"]
+        sys.modules["__main__"] = script if forks else ModuleType("__main__")
+        try:
+            self.process.start()
+        finally:
+            sys.modules["__main__"] = script
         far_end.close()
 
     def send(self, method: Callable[..., Any], *arguments: Any) -> None:
@@ -105,26 +130,19 @@ def _send(connection: Any, message: Any, places: dict[int, int] | None = None) -
     connection.send_bytes(content.getbuffer())
 
 
-class _Portable(list[Any]):
-    """Values that reach a spawned process even if they hold lambdas."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return cloudpickle.loads, (cloudpickle.dumps(list(self)),)
-
-
-def _serve(connection: Any, values: list[Any]) -> None:
-    make, *_resident[:] = values
+def _serve(connection: Any, payload: Any) -> None:
     # The main process decides when to stop, after it has saved the run.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    leave_signals_to_parent()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    StallMonitor()
     torch.set_num_threads(1)
     try:
+        make, *_resident[:] = cloudpickle.loads(payload) if isinstance(payload, bytes) else payload
         with closing(make()) as held:
             while request := connection.recv():
                 method, arguments = request
                 _send(connection, method(held, *arguments))
-    except Exception as error:
+    except FAILURES as error:
         is_explained = isinstance(error, RunError | UsageError)
         with suppress(OSError):
             _send(connection, error if is_explained else RunError(describe_error(error)))

@@ -1,7 +1,9 @@
 """The processes that `torchrun` started, as one group. A process on its own is a group of one."""
 
+import ipaddress
 import itertools
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +11,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import psutil
 import torch
 from torch import Tensor, distributed
 
@@ -38,9 +41,10 @@ class Ranks:
             store, _, _ = next(distributed.rendezvous("env://"))
             attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
             store = distributed.PrefixStore(f"trpo/{attempt}/{next(_GROUP_NUMBERS)}", store)
-            distributed.init_process_group(
-                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=PATIENCE
-            )
+            with _gloo_interface(store, self.rank, self.count):
+                distributed.init_process_group(
+                    "gloo", store=store, rank=self.rank, world_size=self.count, timeout=PATIENCE
+                )
             self._heartbeat = _Heartbeat(store, self.rank, self.count)
 
     def use_device(self, device: torch.device) -> None:
@@ -105,6 +109,36 @@ class Ranks:
 
 
 @contextmanager
+def _gloo_interface(store: Any, rank: int, count: int) -> Iterator[None]:
+    """Have Gloo listen on the route to the first machine.
+
+    It would go by the host's name, which Debian resolves to a loopback address. The first machine
+    may know itself by no other, so the ranks compare the addresses that they reached it at.
+    """
+    store.set(f"address/{rank}", socket.getaddrinfo(os.environ["MASTER_ADDR"], 1)[0][4][0])
+    addresses = [store.get(f"address/{other}").decode() for other in range(count)]
+    address = min(addresses, key=lambda text: ipaddress.ip_address(text).is_loopback)
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as route:
+        route.connect((address, 1))  # This sends nothing.
+        own = route.getsockname()[0]
+    names = [
+        n for n, known in psutil.net_if_addrs().items() if any(a.address == own for a in known)
+    ]
+    chosen = (
+        {}
+        if "GLOO_SOCKET_IFNAME" in os.environ
+        else dict(zip(["GLOO_SOCKET_IFNAME"], names, strict=False))
+    )
+    os.environ.update(chosen)
+    try:
+        yield
+    finally:
+        for variable in chosen:
+            del os.environ[variable]
+
+
+@contextmanager
 def _reported() -> Iterator[None]:
     try:
         yield
@@ -125,7 +159,7 @@ class _Heartbeat:
         self.stopped = threading.Event()
         # Two threads, because a call to the store can itself hang.
         for loop in (self._beat, self._listen):
-            threading.Thread(target=loop, daemon=True).start()
+            threading.Thread(target=loop, name="trpo-heartbeat", daemon=True).start()
 
     def _beat(self) -> None:
         beats = 0

@@ -25,7 +25,7 @@ class Threads:
     def __init__(self, count: int) -> None:
         self.count = count
         self.closing = threading.Event()
-        self._helpers = ThreadPoolExecutor(count - 1, "", self._prepare) if count > 1 else None
+        self._helpers = ThreadPoolExecutor(count - 1, "trpo-", self._prepare) if count > 1 else None
 
     def _prepare(self) -> None:
         torch.set_num_threads(1)

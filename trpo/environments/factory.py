@@ -1,71 +1,19 @@
 """From settings to environments, single or vectorised."""
 
-import importlib
-import importlib.util
+import inspect
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from trpo.environments import atari
-from trpo.environments.masks import MaskReader
-from trpo.environments.spaces import Space
-from trpo.errors import RunError, UsageError, describe_error, import_extra, install_hint
-from trpo.settings.names import import_named, suggest
-
-Env = gymnasium.Env[Any, Any]
-Wrapper = Callable[[Env], Env]
-# Packages that register their IDs when imported.
-REGISTRIES = ("ale_py", "minigrid")
-
-
-def find_spec(name: str) -> EnvSpec:
-    """The registration behind `Id-v0` or `module:Id-v0`. Without a version, the latest."""
-    module, _, env_id = name.rpartition(":")
-    if module:
-        import_named(f"{module}:", "env")
-    for registry in REGISTRIES:
-        if env_id not in gymnasium.registry and importlib.util.find_spec(registry):
-            importlib.import_module(registry)
-    if env_id in gymnasium.registry:
-        return gymnasium.registry[env_id]
-    latest: dict[str, EnvSpec] = {}
-    for spec in sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0):
-        latest[spec.id.rsplit("-v", 1)[0]] = spec
-    if env_id in latest:
-        return latest[env_id]
-    if env_id.startswith("ALE/") and not importlib.util.find_spec("ale_py"):
-        raise UsageError(f"{env_id} needs ale-py; {install_hint('atari')}")
-    name = env_id.rsplit("-v", 1)[0]
-    if match := f"ALE/{name}" if f"ALE/{name}" in latest else suggest(name, latest):
-        raise UsageError(f"there is no environment {env_id}; did you mean {latest[match].id}?")
-    raise UsageError(f"there is no environment {env_id}; for your own, write env=module:{env_id}")
-
-
-def load_wrapper(entry: str | dict[str, Any] | Wrapper) -> Wrapper:
-    """A callable, its name, or `{_target_: name, argument: value}`. Bare names are Gymnasium's."""
-    if callable(entry):
-        return entry
-    arguments = {"_target_": entry} if isinstance(entry, str) else dict(entry)
-    name = arguments.pop("_target_", None)
-    if not isinstance(name, str):
-        raise UsageError(f"wrappers: {entry} needs a _target_ that names the wrapper")
-    is_bare = "." not in name and ":" not in name
-    wrapper = import_named(f"gymnasium.wrappers:{name}" if is_bare else name, "wrappers")
-    return partial(wrapper, **arguments)
-
-
-class Interface(NamedTuple):
-    """What a policy needs to know of an environment."""
-
-    observation_space: Space
-    action_space: Space
-    masked: bool
+from trpo.environments.registry import Env, Wrapper, find_spec, script_registrations
+from trpo.errors import FAILURES, UsageError, describe_error, import_extra, install_hint, say
+from trpo.settings.variables import fresh_arguments
 
 
 @dataclass(frozen=True)
@@ -78,6 +26,17 @@ class EnvFactory:
     function: Callable[..., Env] | None = None
     info_keys: Sequence[str] = ()
     """The numbers in `info` that travel with each step, as its reward does."""
+    is_sequential: bool = False
+    """Whether its episodes come in an order of its own, the same in every copy."""
+    instance: Env | None = None
+    """The environment itself, when there can be only one."""
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, EnvSpec]]:
+        return vars(self), script_registrations()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, EnvSpec]]) -> None:
+        vars(self).update(state[0])
+        gymnasium.registry.update(state[1] | gymnasium.registry)
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -95,13 +54,15 @@ class EnvFactory:
         return (spec := self.spec) is not None and spec.entry_point is None
 
     def choose_backend(self, backend: str) -> str:
+        spec = self.spec
         if backend == "auto":
-            is_native = self.is_vector_only or (self.is_atari and not self.wrappers)
-            backend = "native" if is_native else "gymnasium"
+            is_plain_game = spec and self.is_atari and not self.wrappers
+            is_native = is_plain_game and atari.has_vector(find_spec(self.name), self.kwargs)
+            backend = "native" if is_native or self.is_vector_only else "gymnasium"
         if backend == "gymnasium":
             return backend
         fix = "use backend=gymnasium"
-        if (spec := self.spec) is None or self.wrappers:
+        if spec is None or self.wrappers:
             raise UsageError(f"backend={backend} takes an ID with no wrappers; {fix}")
         if backend == "native" and spec.vector_entry_point is None:
             raise UsageError(f"{self.name} has no vector environment of its own; {fix}")
@@ -113,72 +74,78 @@ class EnvFactory:
 
     def make(self) -> Env:
         """One environment, wrapped."""
-        if self.function:
-            env = self.function(**self.kwargs)
-        elif self.is_atari:
-            env = atari.make_single(find_spec(self.name), self.kwargs)
-        else:
-            env = self._make_registered()
-        for wrapper in self.wrappers:
-            env = wrapper(env)
+        if self.instance is not None:
+            return self.instance
+        with self._explained():
+            env = self._make_unwrapped(fresh_arguments(self.kwargs))
+            for wrapper in self.wrappers:
+                env = wrapper(env)
+        if hasattr(type(env), "agent_iter") or hasattr(env, "possible_agents"):
+            raise UsageError(
+                f"{self.name} is a PettingZoo environment, with several agents; wrap it as a "
+                "Gymnasium environment with one"
+            )
+        if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step"):
+            raise UsageError(f"{self.name} gave {env!r:.80}, which is not a single environment")
         return env
 
-    def _make_registered(self) -> Env:
-        # The pools check every step, and say more than Gymnasium's checker does.
-        arguments = {"disable_env_checker": True} | self.kwargs
+    def _make_unwrapped(self, kwargs: dict[str, Any]) -> Env:
+        if self.function:
+            return self.function(**kwargs)
         spec = find_spec(self.name)
+        if self.is_atari:
+            return atari.make_single(spec, kwargs, any(map(_preprocesses_atari, self.wrappers)))
         if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
             # MuJoCo would repeat each warning for every copy, and log it to the current folder.
             import_extra("mujoco", "mujoco").set_mju_user_warning(warnings.warn)
-        return gymnasium.make(spec, **arguments)
+        # The pools check every step, and say more than Gymnasium's checker does.
+        return gymnasium.make(spec, **{"disable_env_checker": True} | kwargs)
 
     def make_vector(self, backend: str, seeds: list[int], threads: int) -> Any:
         """One vector environment with a member for each seed."""
-        spec = find_spec(self.name)
-        kwargs = atari.arguments(spec, self.kwargs, backend) if self.is_atari else self.kwargs
-        if backend == "envpool":
-            with warnings.catch_warnings(action="ignore"):
-                return import_extra("envpool", "envpool").make_gymnasium(
-                    spec.id.removeprefix("ALE/"),
-                    num_envs=len(seeds),
-                    num_threads=threads,
-                    seed=seeds,
-                    **kwargs,
-                )
-        if self.is_atari:
-            kwargs = {"num_threads": min(threads, len(seeds))} | kwargs
-        return gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **kwargs)
+        spec, kwargs = find_spec(self.name), fresh_arguments(self.kwargs)
+        kwargs = atari.arguments(spec, kwargs, backend) if self.is_atari else kwargs
+        with self._explained():
+            if backend == "envpool":
+                name, envpool = spec.id.removeprefix("ALE/"), import_extra("envpool", "envpool")
+                with warnings.catch_warnings(action="ignore"):
+                    return envpool.make_gymnasium(
+                        name, num_envs=len(seeds), num_threads=threads, seed=seeds, **kwargs
+                    )
+            if self.is_atari:
+                kwargs = {"num_threads": min(threads, len(seeds))} | kwargs
+            return gymnasium.make_vec(spec, len(seeds), "vector_entry_point", **kwargs)
 
-    def probe(self) -> Interface:
-        """Make and reset one environment, so that a mistake fails before the run starts."""
+    def release(self, env: Any) -> None:
+        """Close what `make` gave. No result depends on that, so a failure is only reported."""
         try:
-            env = self.make_vector("native", [0], 1) if self.is_vector_only else self.make()
-            prefix = "single_" if self.is_vector_only else ""
-            observations = getattr(env, f"{prefix}observation_space")
-            actions = getattr(env, f"{prefix}action_space")
+            if env is not self.instance and hasattr(env, "close"):
+                env.close()
+        except FAILURES as error:
+            say(f"{self.name} failed to close: {describe_error(error)}")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
         except UsageError:
             raise
-        except Exception as error:
-            raise UsageError(f"can't make {self.name}: {self._explain(error)}") from error
-        with closing(env):
-            try:
-                _, info = env.reset(seed=0)
-                has_mask = "action_mask" in info or mask_method(env) is not None
-            except Exception as error:
-                raise RunError(f"{self.name} failed on reset: {describe_error(error)}") from error
-        return Interface(observations, actions, has_mask and MaskReader(actions).size > 0)
-
-    def _explain(self, error: Exception) -> str:
-        entry_point = str(spec.entry_point) if (spec := self.spec) else ""
-        is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ModuleNotFoundError)
-        if is_missing and entry_point.startswith("gymnasium.envs.box2d"):
-            return install_hint("box2d")
-        cause = f"{type(error).__name__}: {error}"
-        return f"{cause}; check env_kwargs and wrappers" if self.kwargs or self.wrappers else cause
+        except FAILURES as error:
+            # Gymnasium raises a constructor's TypeError anew, with every argument's value.
+            is_repeated = isinstance(error, TypeError) and "with kwargs (" in str(error)
+            cause = describe_error((is_repeated and error.__context__) or error)
+            cause += "; check env_kwargs and wrappers" * bool(self.kwargs or self.wrappers)
+            is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled | ImportError)
+            if is_missing and ".box2d." in str(self.spec and self.spec.entry_point):
+                cause = install_hint("box2d")
+            raise UsageError(f"can't make {self.name}: {cause}") from error
 
 
-def mask_method(env: Any) -> Callable[[], Any] | None:
-    """The `action_masks` method of `env` or of anything that it wraps."""
-    if isinstance(env, gymnasium.Env) and env.has_wrapper_attr("action_masks"):
-        return env.get_wrapper_attr("action_masks")
-    return getattr(env, "action_masks", None)
+def _preprocesses_atari(wrapper: Any) -> bool:
+    """Whether `wrapper` is `AtariPreprocessing`, or a partial or function that names it."""
+    parts = [getattr(wrapper, "func", wrapper), *getattr(wrapper, "args", ())]
+    names = [part.__code__.co_names for part in parts if inspect.isfunction(part)]
+    names += [
+        tuple(kind.__name__ for kind in part.__mro__) for part in parts if inspect.isclass(part)
+    ]
+    return any("AtariPreprocessing" in some for some in names)

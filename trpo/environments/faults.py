@@ -1,6 +1,14 @@
 """An environment's misbehaviour."""
 
+import re
+from typing import Any
+
 from trpo.errors import describe_error
+
+OLD_API = (
+    "reset must return (observation, info), and step (observation, reward, terminated, truncated, "
+    "info), as Gymnasium's API has them"
+)
 
 
 class Fault(ValueError):
@@ -11,5 +19,16 @@ class Fault(ValueError):
         self.member = member
 
     @classmethod
-    def of(cls, member: int | None, error: Exception) -> "Fault":
-        return cls(member, str(error) if isinstance(error, Fault) else describe_error(error))
+    def of(cls, member: int | None, error: BaseException) -> "Fault":
+        if isinstance(error, Fault):
+            return cls(member, str(error))
+        cause = describe_error(error)
+        is_old = re.search(r"values to unpack \(expected [25]\b|reset\(\) got an unexpected", cause)
+        return cls(member, f"{cause}; {OLD_API}" if is_old else cause)
+
+
+def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
+    result = env.reset(**arguments)
+    if not (isinstance(result, tuple | list) and len(result) == 2 and hasattr(result[1], "keys")):
+        raise Fault(None, f"it returned {result!r:.60}, but {OLD_API}")
+    return result[0], result[1]

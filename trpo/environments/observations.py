@@ -33,6 +33,11 @@ def image_axes(space: Space) -> tuple[int, int] | None:
     return (first, first + 1) if sides[first] >= SMALLEST_IMAGE_SIDE else None
 
 
+def as_array(value: Any) -> Array:
+    """A tensor may be on any device, and part of a graph."""
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
 class LeafReader:
     """How one leaf is stored, and which values it may hold."""
 
@@ -49,9 +54,15 @@ class LeafReader:
 
     def convert(self, observation: Any) -> Array:
         """This leaf's values in the stored dtype, refusing anything that the cast would distort."""
-        array = np.asarray(value := self.leaf.pick(observation))
+        try:
+            value = self.leaf.pick(observation)
+        except (KeyError, IndexError, TypeError):
+            raise Fault(None, f"{self.leaf.name} is missing from {observation!r:.80}") from None
+        array = value if type(value) is np.ndarray else as_array(value)
         if array.dtype == self.dtype:
             return array
+        if array.dtype == object:
+            array = as_array(array.tolist())
         if array.dtype.kind not in "biuf":
             raise Fault(None, f"{self.leaf.name} is not numeric: {value!r:.80}")
         with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from trpo.errors import UsageError
 Space = spaces.Space[Any]
 Array = NDArray[Any]
 Path = tuple[str | int, ...]
+DEEPEST = 32
 USABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -51,6 +52,8 @@ def leaves(space: Space, role: str) -> list[Leaf]:
 
 
 def _walk(space: Space, name: str, path: Path) -> Iterator[Leaf]:
+    if len(path) > DEEPEST:
+        raise UsageError(f"{name[:60]}... is nested more than {DEEPEST} deep")
     if (parts := children(space)) is None:
         yield Leaf(name, path, space)
     else:

@@ -80,7 +80,7 @@ class ActionValueEstimator(Estimator):
         each_env = -(-self.settings.action_value.replayed_states // self.settings.num_envs)
         steps = max(advantages.moments.samples, 1)
         total = steps + each_env * self.settings.num_envs
-        visited = batch.visited(features, advantages.weights * (steps / total))
+        visited = batch.visited(policy, features, advantages.weights * (steps / total))
         terms = [self._term(policy, visited, advantages, generator, has_actions=True)]
         if each_env:
             numbers = self.replay.sample(each_env * batch.valid.shape[1], generator)

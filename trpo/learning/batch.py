@@ -1,5 +1,6 @@
 """A segment as tensors on the learning device."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +9,9 @@ from torch import Tensor
 
 from trpo.environments.pools import REWARD
 from trpo.environments.spaces import Array
-from trpo.learning.states import States
+from trpo.learning.states import Sequences, States
 from trpo.models.encoder import Features, take
+from trpo.models.policy import Policy
 from trpo.rollout.segment import Segment
 
 
@@ -37,7 +39,7 @@ class Batch:
     """The row of the observation that each step led to, before any reset."""
 
     @classmethod
-    def of(cls, segment: Segment, device: torch.device, clip_rewards: bool = False) -> "Batch":
+    def of(cls, segment: Segment, device: torch.device, reward_limit: float = math.inf) -> "Batch":
         def tensor(values: Array) -> Tensor:
             return torch.from_numpy(values).to(device)
 
@@ -56,7 +58,7 @@ class Batch:
             list(map(rows, segment.samples)),
             tensor(np.flatnonzero(segment.valid)),
             signals,
-            signals[REWARD].clamp(-1, 1) if clip_rewards else signals[REWARD],
+            signals[REWARD].clamp(-reward_limit, reward_limit),
             tensor(segment.terminated),
             tensor(segment.truncated),
             tensor(segment.valid),
@@ -72,10 +74,33 @@ class Batch:
         is_whole = len(self.valid_rows) == self.size
         return values[: self.size] if is_whole else take(values, self.valid_rows)
 
-    def visited(self, features: Features, weights: Tensor) -> States:
+    def visited(
+        self, policy: Policy, features: Features | None = None, weights: Tensor | None = None
+    ) -> States:
         """The states that the steps were taken in."""
+        steps = [values[: self.size] for values in self.observations]
+        features = features or policy.encoder.features(steps)
+        weights = self.valid.flatten().float() if weights is None else weights
+        masks = policy.legal(steps, self.masks)
         if self.states is None:
-            return States(features, weights, self.masks)
+            return States(features, weights, masks)
         keep = torch.ones(self.valid.shape, device=self.valid.device)
         keep[1:] = (self.valid & ~self.terminated & ~self.truncated)[:-1]
-        return States(features, weights, self.masks, self.states[: keep.shape[1]], keep)
+        # Each environment's steps are cut into sequences of equal length.
+        whole, wanted = len(keep), policy.settings.policy.sequence_length or len(keep)
+        length = next((n for n in range(wanted, whole) if not whole % n), whole)
+        rows = torch.arange(self.size, device=keep.device).view(whole // length, length, -1)
+        rows = rows.transpose(0, 1).flatten(1)
+        return States(features, weights, masks, Sequences(rows, self.states, keep.flatten()))
+
+    def sample(self, policy: Policy, count: int) -> States:
+        """About `count` of those states, each with the memory that the policy had there."""
+        # An odd stride, so that the sample does not fall on a few environments.
+        rows = slice(0, self.size, self.size // count | 1)
+        steps, weights = [x[rows] for x in self.observations], self.valid.flatten()[rows].float()
+        masks = policy.legal(steps, None if self.masks is None else self.masks[rows])
+        sequences = None
+        if self.states is not None:
+            numbers = torch.arange(len(weights), device=weights.device)[None]
+            sequences = Sequences(numbers, self.states[rows], torch.ones_like(weights))
+        return States(policy.encoder.features(steps), weights, masks, sequences)

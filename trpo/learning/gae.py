@@ -56,7 +56,7 @@ class AdvantageEstimator(Estimator):
     ) -> Estimate:
         features = policy.encoder.features(batch.observations)
         advantages = self.advantages(batch, features, resources)
-        visited = batch.visited(features, advantages.weights)
+        visited = batch.visited(policy, features, advantages.weights)
         finish = self.start_fit(advantages, features, resources, seeds("critic"))
         return Estimate([Term(visited, advantages.gains)], finish)
 

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trpo.errors import RunError
+
 Columns = dict[str, Tensor]
 
 
@@ -37,6 +39,8 @@ class Replay:
         """The numbers of `count` random rows among the latest whose `is_step` is set."""
         numbers = torch.arange(self.start(self.end), self.end, device=self.device)
         steps = numbers[self.read("is_step", numbers)]
+        if not len(steps):
+            raise RunError("the replay holds no whole step; raise action_value.replay_size")
         return steps[torch.from_numpy(generator.integers(len(steps), size=count)).to(self.device)]
 
     def start(self, end: int) -> int:

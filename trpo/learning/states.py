@@ -15,42 +15,46 @@ from trpo.models.policy import Policy
 Rows = Tensor | slice
 
 
+class Sequences(NamedTuple):
+    """How rows follow one another, for a policy with memory."""
+
+    rows: Tensor
+    """[time, sequence]."""
+    memory: Tensor
+    """The policy's memory going into each row."""
+    keep: Tensor
+    """For each row, zero if an episode starts there."""
+
+
 @dataclass(frozen=True)
 class States:
-    """With memory they are sequences, and row t · N + n is sequence n at time t."""
-
     features: Features
     weights: Tensor
     """Each row's share of the mean KL, over all ranks."""
     masks: Tensor | None = None
-    memory: Tensor | None = None
-    """[sequence, size]: the policy's memory going into each sequence."""
-    keep: Tensor | None = None
-    """[time, sequence]: zero where an episode starts."""
+    sequences: Sequences | None = None
 
     def chunks(self, most_rows: int) -> list["Chunk"]:
-        if self.keep is None:
+        if self.sequences is None:
             return [Chunk(self, rows) for rows in even_slices(len(self.weights), most_rows)]
-        return self._sequences(torch.arange(self.keep.shape[1], device=self.keep.device), most_rows)
+        return self._whole_sequences(self.sequences.rows, most_rows)
 
     def sampled_chunks(
         self, most_rows: int, fraction: float, generator: np.random.Generator
     ) -> list["Chunk"]:
         """A random share of the rows or, with memory, of the sequences."""
-        count = len(self.weights) if self.keep is None else self.keep.shape[1]
+        count = len(self.weights) if self.sequences is None else self.sequences.rows.shape[1]
         numbers = np.sort(generator.choice(count, math.ceil(count * fraction), replace=False))
         picked = torch.from_numpy(numbers).to(self.weights.device)
-        if self.keep is not None:
-            return self._sequences(picked, most_rows)
+        if self.sequences is not None:
+            return self._whole_sequences(self.sequences.rows[:, picked], most_rows)
         return [Chunk(self, picked[part]) for part in even_slices(len(picked), most_rows)]
 
-    def _sequences(self, columns: Tensor, most_rows: int) -> list["Chunk"]:
-        assert self.keep is not None and self.memory is not None
-        grid = torch.arange(len(self.weights), device=columns.device).view_as(self.keep)
-        groups = [columns[part] for part in even_slices(len(columns), most_rows // len(grid))]
-        return [
-            Chunk(self, grid[:, g].flatten(), self.memory[g], self.keep[:, g, None]) for g in groups
-        ]
+    def _whole_sequences(self, rows: Tensor, most_rows: int) -> list["Chunk"]:
+        assert self.sequences is not None
+        _, memory, keep = self.sequences
+        grids = [rows[:, part] for part in even_slices(rows.shape[1], most_rows // len(rows))]
+        return [Chunk(self, grid.flatten(), memory[grid[0]], keep[grid, None]) for grid in grids]
 
 
 class Chunk(NamedTuple):

@@ -17,6 +17,8 @@ from trpo.models.networks import Network, share_storage, trainable
 from trpo.models.normalization import Moments, Normalizer
 from trpo.models.stored import StoredModule
 
+STALE_RATIO, STALE_WEIGHT = 30.0, 0.1
+
 
 class Dataset(NamedTuple):
     """Inputs and standardised targets, of which `rows` are to be fitted."""
@@ -63,6 +65,10 @@ class Critic(StoredModule):
         statistics, output = self.targets, self.network.output
         is_first = statistics.samples == 0
         old_std, old_bias = statistics.variance.sqrt(), statistics.restore(output.bias)
+        # Returns that were once far larger would leave the present ones below the critic's noise.
+        size = new_targets.mean.square() + new_targets.variance
+        is_stale = (statistics.variance > STALE_RATIO**2 * size) & (size > 0)
+        statistics.samples.masked_fill_(is_stale, STALE_WEIGHT * new_targets.samples)
         statistics.update(new_targets)
         output.weight.mul_(old_std * statistics.scale)
         # A new critic has no values worth keeping, and starts at the targets' mean.

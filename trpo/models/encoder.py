@@ -8,12 +8,12 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from trpo.compute.ranks import Ranks
 from trpo.environments.observations import LeafReader, ObservationReader, image_axes
 from trpo.environments.spaces import Space, choices
-from trpo.models.normalization import CLIP, Moments, Normalizer
+from trpo.models.observation_statistics import ObservationNormalizer
 from trpo.models.stored import StoredModule
 
+CLIP = 10.0
 # A few hundred Atari frames. The statistics settle long before every frame has been read.
 PIXELS_PER_REFRESH = 2**23
 
@@ -22,7 +22,7 @@ class LeafEncoder(StoredModule):
     """One leaf as floats. Any axes before the leaf's own are kept."""
 
     output_shape: tuple[int, ...]
-    normalizer: Normalizer | None
+    normalizer: ObservationNormalizer | None
 
     def __init__(self, space: Any) -> None:
         super().__init__()
@@ -30,6 +30,9 @@ class LeafEncoder(StoredModule):
 
     def arrange(self, values: Tensor) -> Tensor:
         """`values` with the output's shape."""
+        return self.arrange_flat(values)
+
+    def arrange_flat(self, values: Tensor) -> Tensor:
         if self.rank == 1:
             return values
         return values.flatten(-self.rank) if self.rank else values.unsqueeze(-1)
@@ -49,10 +52,10 @@ class Numbers(LeafEncoder):
         super().__init__(space)
         self.output_shape = (math.prod(space.shape),)
         normalize = normalize and isinstance(space, spaces.Box)
-        self.normalizer = Normalizer(self.output_shape) if normalize else None
+        self.normalizer = ObservationNormalizer(self.output_shape) if normalize else None
 
     def forward(self, values: Tensor) -> Tensor:
-        values, normalizer = self.arrange(values), self.normalizer
+        values, normalizer = self.arrange_flat(values), self.normalizer
         return normalizer(values).clamp(-CLIP, CLIP) if normalizer else values.float()
 
 
@@ -87,9 +90,11 @@ class Image(LeafEncoder):
         self.picture_axes = [axis - self.rank for axis in axes]
         height, width = (space.shape[axis] for axis in axes)
         self.output_shape = (math.prod(space.shape) // (height * width), height, width)
-        self.normalizer = Normalizer(self.output_shape, shared_axes=(1, 2)) if normalize else None
+        self.normalizer = ObservationNormalizer(self.output_shape) if normalize else None
 
     def arrange(self, values: Tensor) -> Tensor:
+        # A float outside the bounds is a wild reading.
+        values = values.clamp(0, self.brightest) if values.is_floating_point() else values
         pictures = values.movedim(self.picture_axes, [-2, -1])
         return pictures.reshape(*values.shape[: -self.rank], *self.output_shape)
 
@@ -99,9 +104,7 @@ class Image(LeafEncoder):
 
     def forward(self, values: Tensor) -> Tensor:
         images, normalizer = self.arrange(values).float(), self.normalizer
-        if normalizer is None:
-            return images / self.brightest
-        return (images - normalizer.mean.float()).mul_(normalizer.scale.float())
+        return normalizer(images) if normalizer else images / self.brightest
 
 
 def _leaf_encoder(reader: LeafReader, normalize: bool) -> LeafEncoder:
@@ -158,11 +161,16 @@ class Encoder(StoredModule):
         """Inputs to find shapes and sizes with."""
         return self([torch.from_numpy(values) for values in self.reader.blank(rows)])
 
-    def refresh(self, observations: Sequence[Tensor], ranks: Ranks) -> None:
-        """Add every rank's `observations` to the statistics."""
-        for part, values in zip(self.parts, observations, strict=True):
-            if part.normalizer:
-                part.normalizer.update(Moments.of(part.samples(values)).over(ranks))
+    def dormant(self) -> Tensor:
+        """Which entries of the vector have never varied, and so are always zero."""
+        parts, device = [self.parts[index] for index in self.others], next(self.buffers()).device
+        scales = [
+            part.normalizer.scale
+            if part.normalizer
+            else torch.ones(part.output_shape, device=device)
+            for part in parts
+        ]
+        return torch.cat(scales) == 0
 
     def is_warm(self) -> bool:
         return all(part.normalizer.samples > 0 for part in self.parts if part.normalizer)

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trpo.compute.machine import usable_memory
 from trpo.curvature import flatten
-from trpo.errors import UsageError
+from trpo.errors import UsageError, describe_error
 from trpo.models.encoder import Encoder
 from trpo.models.memory import Memory
 from trpo.models.stored import StoredModule
@@ -26,6 +27,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 SMALLEST_NATURE_SIDE = 36
 LARGEST_FEATURE_MAP = 144
+# The weight, its gradient, Adam's or conjugate gradient's vectors, and a checkpoint's copies.
+BYTES_PER_WEIGHT = 40
 
 
 def _initialized(layer: Any) -> Any:
@@ -79,9 +82,17 @@ def _extractor(encoder: Encoder, custom: Custom | None) -> tuple[nn.Module | Non
         shapes = ", ".join(f"[rows, {str(list(values.shape[1:]))[1:]}" for values in inputs)
         raise UsageError(
             "network must be a torch module, or a function from the observation space to one, "
-            f"that maps {shapes} to [rows, features]: {type(error).__name__}: {error}"
+            f"that maps {shapes} to [rows, features]: {describe_error(error)}"
         ) from error
     return module, size
+
+
+def _require_room(weights: int) -> None:
+    if (needed := BYTES_PER_WEIGHT * weights) > (available := usable_memory()):
+        raise UsageError(
+            f"a network of {weights:,} weights needs about {needed / 2**30:,.0f} GiB of memory, "
+            f"and this machine has {available / 2**30:,.0f} GiB; lower hidden_sizes"
+        )
 
 
 class Network(StoredModule):
@@ -103,6 +114,7 @@ class Network(StoredModule):
         self.extractor, size = _extractor(encoder, custom)
         self.input_axes = 1 if encoder.vector_size else 3
         sizes = [size + extra_size, *hidden_sizes]
+        _require_room(sum(a * b for a, b in pairwise([*sizes, output_size])))
         self.hidden = nn.ModuleList(_initialized(nn.Linear(*pair)) for pair in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden_sizes if layer_norm)
         self.activation = ACTIVATIONS[activation]
@@ -133,6 +145,13 @@ class Network(StoredModule):
         if memory is not None:
             hidden, state = memory(hidden, state, keep)
         return self.output(hidden), state
+
+    @torch.no_grad()
+    def ignore(self, entries: Tensor) -> None:
+        """Zero the weights of these entries of the vector, unless the user's module reads it."""
+        if self.extractor is None or isinstance(self.extractor, ImageExtractor):
+            first: Any = [*self.hidden, self.memory and self.memory.from_input, self.output]
+            next(filter(None, first)).weight[:, : len(entries)].masked_fill_(entries, 0)
 
     def stored(self) -> dict[str, Any]:
         dense = {"hidden": self.hidden, "norms": self.norms}

@@ -9,7 +9,6 @@ from torch import Tensor
 from trpo.compute.ranks import Ranks
 from trpo.models.stored import StoredModule
 
-CLIP = 10.0
 # A spread this small beside the mean is rounding, not variation.
 RELATIVE_RESOLUTION = 1e-13
 BLOCK_ELEMENTS = 2**18
@@ -61,28 +60,32 @@ class Moments(NamedTuple):
 
 
 class Normalizer(StoredModule):
-    """Standardises by statistics that change only in `update`. `shared_axes` have one scale."""
+    """Standardises by statistics that change only in `update`."""
 
     samples: Tensor
     mean: Tensor
     variance: Tensor
     scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...], shared_axes: tuple[int, ...] = ()) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shared_axes = shared_axes
         self.register_buffer("samples", torch.zeros((), dtype=torch.float64))
         for name in ("mean", "variance", "scale"):
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.samples.item(), self.mean, self.variance)
+
     def update(self, new: Moments) -> None:
-        total = Moments.merge([Moments(self.samples.item(), self.mean, self.variance), new])
+        self.accumulate(new)
+        self.scale.copy_(self.moments.inverse_std())
+
+    def accumulate(self, new: Moments) -> None:
+        total = Moments.merge([self.moments, new])
         self.samples.fill_(total.samples)
         self.mean.copy_(total.mean)
         self.variance.copy_(total.variance)
-        if self.shared_axes:
-            total = total._replace(variance=total.variance.mean(self.shared_axes, keepdim=True))
-        self.scale.copy_(total.inverse_std())
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean).mul_(self.scale).float()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from trpo.distributions import Distribution, Joint
-from trpo.environments.masks import MaskReader
+from trpo.environments.masks import MaskReader, mask_leaves
 from trpo.environments.spaces import Array, Space, assemble
 from trpo.models.encoder import Encoder
 from trpo.models.heads import make_heads
@@ -24,6 +24,7 @@ from trpo.settings.schema import Settings
 class Policy(StoredModule):
     run_dir: Path | None = None
     """The run that this policy came from."""
+    groups: Tensor
 
     def __init__(
         self,
@@ -39,6 +40,10 @@ class Policy(StoredModule):
         self.masked = masked
         self.mask_reader = MaskReader(action_space)
         self.encoder = Encoder(observation_space, settings.normalize_observations)
+        observed = mask_leaves(observation_space)
+        size = sum(self.encoder.reader.leaves[index].blank.size for index in observed)
+        self.mask_leaves = observed if size == self.mask_reader.size else []
+        self.register_buffer("groups", torch.from_numpy(self.mask_reader.groups), persistent=False)
         heads = make_heads(action_space, settings.policy)
         self.heads: Any = nn.ModuleList(heads)
         memory = MEMORIES.get(settings.policy.memory)
@@ -69,6 +74,18 @@ class Policy(StoredModule):
             for head, piece, legal in zip(heads, pieces, masks, strict=True)
         ]
 
+    def legal(self, observations: Sequence[Tensor], mask: Tensor | None) -> Tensor | None:
+        """`mask`, narrowed by any that the observations hold. One that allows nothing is void."""
+        if not self.mask_leaves:
+            return mask
+        pieces = [
+            self.encoder.parts[i].arrange_flat(observations[i]) != 0 for i in self.mask_leaves
+        ]
+        both = torch.cat(pieces, -1) if mask is None else torch.cat(pieces, -1) & mask
+        groups, zeros = self.groups.expand_as(both), torch.zeros_like(both, dtype=torch.float32)
+        is_void = zeros.scatter_add(-1, groups, both.float()).gather(-1, groups) == 0
+        return both | (is_void if mask is None else is_void & mask)
+
     def forward(
         self,
         observations: Sequence[Tensor],
@@ -81,7 +98,7 @@ class Policy(StoredModule):
         Observations, noise, samples and actions have one tensor for each leaf of their space.
         """
         outputs, state = self.network(self.encoder(observations), None, state)
-        samples, actions = [], []
+        samples, actions, mask = [], [], self.legal(observations, mask)
         parts = zip(self.heads, self._distributions(outputs, mask), strict=True)
         for index, (head, distribution) in enumerate(parts):
             sample = distribution.mode() if noise is None else distribution.sample(noise[index])
@@ -104,7 +121,7 @@ class Policy(StoredModule):
         if action_mask is not None:
             self.mask_reader.check(masks := self.mask_reader.read(action_mask, rows))
             mask = torch.from_numpy(masks)
-        elif self.masked:
+        elif self.masked and not self.mask_leaves:
             warnings.warn("this policy was trained with masks: pass action_mask=", stacklevel=2)
         if self.state_size:
             memory = torch.zeros(rows, self.state_size)

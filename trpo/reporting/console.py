@@ -2,9 +2,12 @@
 
 import sys
 import time
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
+
+from trpo.errors import say
 
 SECONDS_BETWEEN_LINES = 5.0
 
@@ -17,14 +20,17 @@ class Console:
         self.bar: tqdm[Any] | None = None
         self.shown, self.wants_bar = steps, sys.stderr.isatty()
 
-    def show(self, steps: int, recent_return: float | None) -> None:
-        if steps == self.shown:
-            return
-        self.shown, now = steps, time.monotonic()
+    def show(self, steps: int, recent_return: float | None, is_under_way: bool = False) -> None:
+        """`is_under_way` marks steps of a batch that is still being collected."""
+        if not is_under_way:
+            if steps == self.shown:
+                return
+            self.shown = steps
+        now = time.monotonic()
         if self.wants_bar and self.bar is None:
             form = "{percentage:3.0f}%|{bar}| {desc}"
             self.bar = tqdm(total=self.total_steps, bar_format=form, dynamic_ncols=True)
-        if self.bar is None and now < self.next_line and steps < self.total_steps:
+        if self.bar is None and now < self.next_line and (is_under_way or steps < self.total_steps):
             return
         speed = (steps - self.first_step) / (now - self.started)
         left = tqdm.format_interval(max(0, self.total_steps - steps) / max(speed, 1e-9))
@@ -40,9 +46,10 @@ class Console:
 
     def say(self, text: str) -> None:
         if self.bar is None:
-            print(text, file=sys.stderr, flush=True)
+            say(text)
         else:
-            self.bar.write(text, file=sys.stderr)
+            with suppress(OSError):
+                self.bar.write(text, file=sys.stderr)
 
     def say_once(self, text: str) -> None:
         if text not in self.said:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from trpo.errors import UsageError, import_extra
+from trpo.errors import UsageError, import_extra, say
 from trpo.reporting.history import Group, History, Series
-from trpo.storage.files import replacing
+from trpo.storage.files import replacing, shown
 
 POINTS = 100
 RESAMPLES = 2000
@@ -31,9 +31,24 @@ def score_table(groups: list[Group]) -> list[dict[str, Any]]:
 
 
 def _scores(group: Group) -> dict[str, Any]:
-    evaluated, trained = (
-        np.array([_final(run.scalars[tag][1], share) for run in group.runs if tag in run.scalars])
-        for tag, share in (("eval/return", 0), ("episode/return", FINAL_SHARE))
+    runs, logged = (
+        group.runs,
+        [run.scalars.get("eval/return", np.zeros((2, 0))) for run in group.runs],
+    )
+    # Finished runs are scored at their ends, and others at the last evaluation that all have had.
+    ends = [run.steps for run in runs]
+    if not runs[0].is_finished and (common := set.intersection(*(set(one[0]) for one in logged))):
+        ends = [max(common)] * len(runs)
+    evaluated = np.concatenate(
+        [one[1, one[0] == end][-1:] for one, end in zip(logged, ends, strict=True)]
+    )
+    evaluated = evaluated if len(evaluated) == len(runs) else evaluated[:0]
+    returns = [
+        (run.scalars.get("episode/return", np.zeros((2, 0))), end)
+        for run, end in zip(runs, ends, strict=True)
+    ]
+    trained = np.array(
+        [_final(values) for one, end in returns if len(values := one[1, one[0] <= end])]
     )
     count = len(evaluated)
     low, high = interval(evaluated) if count > 1 else (None, None)
@@ -41,8 +56,10 @@ def _scores(group: Group) -> dict[str, Any]:
         "env": group.env,
         "settings": group.label,
         "runs": len(group.runs),
-        "steps": int(min(run.steps for run in group.runs)),
-        "seconds": float(np.mean([run.seconds_at(np.array(run.steps)) for run in group.runs])),
+        "steps": int(min(ends)),
+        "seconds": float(
+            np.mean([run.seconds_at(np.array(end)) for run, end in zip(runs, ends, strict=True)])
+        ),
         "train_return": trained.mean() if len(trained) else None,
         "eval_return": evaluated.mean() if count else None,
         "eval_std": evaluated.std(ddof=1) if count > 1 else None,
@@ -51,8 +68,8 @@ def _scores(group: Group) -> dict[str, Any]:
     }
 
 
-def _final(values: Series, share: float) -> float:
-    return float(values[-max(1, round(share * len(values))) :].mean())
+def _final(values: Series) -> float:
+    return float(values[-max(1, round(FINAL_SHARE * len(values))) :].mean())
 
 
 def curves(runs: list[History], tag: str, over_seconds: bool) -> tuple[Series, Series]:
@@ -84,6 +101,9 @@ def draw(groups: list[Group], tag: str, over_seconds: bool, path: Path) -> None:
     if not by_env:
         tags = sorted({name for group in groups for run in group.runs for name in run.scalars})
         raise UsageError(f"no run has logged {tag}; choose tag= from {', '.join(tags)}")
+
+    for run in (run for group in groups for run in group.runs if tag not in run.scalars):
+        say(f"Left out of the curves {shown(run.folder)}: it has not logged {tag}")
 
     columns = min(len(by_env), PANELS_PER_ROW)
     rows = math.ceil(len(by_env) / columns)

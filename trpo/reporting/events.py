@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
-import yaml
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary as summaries
 
 from trpo.errors import RunError
-from trpo.settings.layers import Layer, dotted
+from trpo.settings.encoding import as_yaml
 from trpo.settings.schema import EstimatorName
+from trpo.settings.trees import Layer, dotted
 from trpo.storage.files import EVENTS
 
 DASHBOARD = {
@@ -48,8 +48,10 @@ class EventWriter:
     that are about to be taken again, and is cut off, so that the step axis never doubles back.
     """
 
-    def __init__(self, folder: Path, settings: Layer, sizes: dict[str, int]) -> None:
-        self.folder, self.settings = folder, settings
+    def __init__(
+        self, folder: Path, settings: Layer, sizes: dict[str, int], steps: int = 0
+    ) -> None:
+        self.folder, self.settings, self.first_new_step = folder, settings, steps + 1
         self.sizes = dict(sizes)
         self.file: BinaryIO | None = None
 
@@ -60,7 +62,8 @@ class EventWriter:
 
     def scalars(self, values: dict[str, float], step: int) -> None:
         entries = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._write(Summary(value=entries), step)
+        if entries:
+            self._write(Summary(value=entries), step)
 
     def animation(self, gif: bytes, size: tuple[int, int], step: int) -> None:
         image = Summary.Image(width=size[0], height=size[1], colorspace=3, encoded_image_string=gif)
@@ -95,7 +98,7 @@ class EventWriter:
             if key.split(".")[0] not in hidden
         }
         # Indented text is a code block, in which no Markdown or HTML is interpreted.
-        text = textwrap.indent(yaml.safe_dump(self.settings, sort_keys=False), "    ")
+        text = textwrap.indent(as_yaml(self.settings), "    ")
         opening = [
             summaries.custom_scalars(layout),
             summaries.text("settings", text),
@@ -104,6 +107,8 @@ class EventWriter:
         ]
         return [
             Event(file_version="brain.Event:2"),
+            # A reader that is already open drops what it holds from this step on.
+            Event(step=self.first_new_step, session_log=SessionLog(status=SessionLog.START)),
             *(Event(summary=s, step=step) for s in opening),
         ]
 

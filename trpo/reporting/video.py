@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from trpo.environments.factory import Env, EnvFactory, Interface
-from trpo.environments.pools import SinglePool
+from trpo.environments.factory import EnvFactory
+from trpo.environments.interface import Interface
+from trpo.environments.registry import Env
+from trpo.environments.single import SinglePool
 from trpo.environments.spaces import Array
 from trpo.errors import UsageError, import_extra, install_hint
 from trpo.models.policy import Policy

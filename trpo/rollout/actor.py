@@ -19,8 +19,8 @@ class Actor:
         pool.observations = [self.rows(1, values)[0] for values in pool.observations]
         # Views of the pool's own arrays, which it overwrites in place.
         self.observations = [torch.from_numpy(values) for values in pool.observations]
-        self.masks = None if pool.masks is None else torch.from_numpy(pool.masks)
         self.state = torch.zeros(pool.size, policy.state_size)
+        self.inference = torch.inference_mode()
 
     def rows(self, count: int, like: Array) -> Array:
         """Room for `count` arrays, the first being `like`. A GPU reads pinned memory faster."""
@@ -31,8 +31,11 @@ class Actor:
         return array
 
     def step(self, noise: Sequence[Tensor] | None) -> tuple[list[Tensor], list[End]]:
-        """Act once in every environment. Call it in inference mode."""
-        samples, actions, state = self.act(self.observations, self.masks, self.state, noise)
+        """Act once in every environment."""
+        masks = None if self.pool.masks is None else torch.from_numpy(self.pool.masks)
+        # Only the policy runs in this mode: an environment may use autograd.
+        with self.inference:
+            samples, actions, state = self.act(self.observations, masks, self.state, noise)
         if state is not None:
             self.state = state
         # An environment may write to its action, which may be the sample itself.

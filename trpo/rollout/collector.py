@@ -8,13 +8,17 @@ import numpy as np
 import torch
 
 from trpo.compute.seeding import derive_seed, seed_global_generators, stream
-from trpo.environments.factory import EnvFactory, Interface
+from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault
-from trpo.environments.pools import Pool, SinglePool, VectorPool
+from trpo.environments.interface import Interface
+from trpo.environments.pools import Pool
+from trpo.environments.single import SinglePool
+from trpo.environments.vector import VectorPool
 from trpo.errors import RunError
 from trpo.models.policy import Policy
 from trpo.rollout.actor import Actor
 from trpo.rollout.episodes import Episodes
+from trpo.rollout.restoring import episode_seed, restore
 from trpo.rollout.segment import Segment
 
 WATCH_SECONDS = 0.5
@@ -30,14 +34,11 @@ class Source:
     threads: int
     """For simulators that have their own."""
 
-    def pool(self, seeds: list[int], next_seed: Callable[[int], int] | None = None) -> Pool:
+    def pool(self, seeds: list[int], plays_on: bool = False) -> Pool:
         seed_global_generators(seeds[0])
         if self.backend == "gymnasium":
-            return SinglePool(self.factory, self.interface, len(seeds), next_seed)
-        env = self.factory.make_vector(self.backend, seeds, self.threads)
-        return VectorPool(
-            env, self.interface, len(seeds), self.factory.info_keys, self.backend != "envpool"
-        )
+            return SinglePool(self.factory, self.interface, len(seeds), plays_on)
+        return VectorPool(self.factory, self.interface, self.backend, seeds, self.threads)
 
 
 class Collector:
@@ -48,59 +49,46 @@ class Collector:
     ) -> None:
         self.policy, self.source, self.environments = policy, source, environments
         self.settings, self.weights = policy.settings, list(policy.state_dict().values())
-        self.episode_numbers = episodes.numbers[environments].tolist()
-        seeds = [self._seed(member) for member in range(len(environments))]
-        if source.backend != "gymnasium":
-            seeds = [derive_seed(seed, update) for seed in seeds]
-        self.pool = source.pool(seeds, self._next_seed)
+        is_vector, seed = source.backend != "gymnasium", self.settings.seed
+        self.seeds = [
+            episode_seed(seed, one, episodes.numbers[one] * is_vector) for one in environments
+        ]
+        if is_vector:
+            self.seeds = [derive_seed(seed, update) for seed in self.seeds]
+        self.pool = source.pool(self.seeds, plays_on=True)
         self.actor = Actor(policy, self.pool)
         try:
-            self.pool.reset(seeds)
-            self.lost = [not self._restore(member, episodes) for member in range(len(seeds))]
-        except Fault as fault:
+            self.lost = self.restore(episodes)
+        except BaseException:
             self.pool.close()
+            raise
+
+    def restore(self, episodes: Episodes) -> list[bool]:
+        """For each environment, whether its episode in progress had to be given up."""
+        try:
+            if not isinstance(self.pool, SinglePool):
+                self.pool.reset(self.seeds)
+                return (episodes.lengths[self.environments] > 0).tolist()
+            members = enumerate(self.environments)
+            lost = [not restore(self.actor, member, one, episodes) for member, one in members]
+            self.pool.check()
+        except Fault as fault:
             raise self._explain(fault, "on reset") from fault.__cause__
+        return lost
 
-    def _seed(self, member: int) -> int:
-        position = (self.environments[member], self.episode_numbers[member])
-        return derive_seed(self.settings.seed, "episode", *position)
-
-    def _next_seed(self, member: int) -> int:
-        self.episode_numbers[member] += 1
-        return self._seed(member)
-
-    def _restore(self, member: int, episodes: Episodes) -> bool:
-        """Replay an episode in progress, or begin it again if that leads somewhere else."""
-        environment, pool = self.environments[member], self.pool
-        if episodes.states is None or not episodes.lengths[environment]:
-            return True
-        if not isinstance(pool, SinglePool) or not (logged := episodes.samples_so_far(environment)):
-            return False
-        actions = [
-            head.to_environment(torch.tensor(samples, device=self.actor.device)).cpu().numpy()
-            for head, samples in zip(self.policy.heads, logged, strict=True)
-        ]
-        if pool.replay(member, actions) and all(
-            np.array_equal(replayed[member], recorded[environment])
-            for replayed, recorded in zip(pool.observations, episodes.observations, strict=True)
-        ):
-            self.actor.state.numpy()[member] = episodes.states[environment]
-            return True
-        pool.reset_member(member, self._seed(member))
-        return False
-
-    @torch.inference_mode()
-    def collect(self, update: int, steps: int, watch: Callable[[], None] | None = None) -> Segment:
+    def collect(
+        self, update: int, steps: int, watch: Callable[[int], None] | None = None
+    ) -> Segment:
         """The segment for update number `update`, after `steps` steps of the run.
 
-        `watch` is called now and then, and may raise to abandon the segment.
+        `watch` is told the step now and then, and may raise to abandon the segment.
         """
         pool, actor, length = self.pool, self.actor, self.settings.segment_length
         seed_global_generators(self.settings.seed, "collect", update, self.environments.start)
         has_memory = self.policy.state_size > 0
         observations = [actor.rows(length + 1, values) for values in pool.observations]
         states = actor.rows(length + 1, actor.state.numpy())
-        masks = None if pool.masks is None else actor.rows(length, pool.masks)
+        masks = None
         signals = {name: actor.rows(length, values) for name, values in pool.signals.items()}
         terminated, truncated, skipped = np.zeros((3, length, pool.size), bool)
         samples, finals = [], {}
@@ -114,7 +102,8 @@ class Collector:
 
         for step, noise in enumerate(self._noise(update, length)):
             record_inputs(step)
-            if masks is not None:
+            if pool.masks is not None:
+                masks = np.ones((length, *pool.masks.shape), bool) if masks is None else masks
                 masks[step] = pool.masks
             resetting = pool.resetting
             try:
@@ -134,10 +123,18 @@ class Collector:
                     finals[member, step] = (*final_observation, state.copy())
                 state[:] = 0
             if watch and time.monotonic() > watched + WATCH_SECONDS:
-                watch()
+                watch(step + 1)
                 watched = time.monotonic()
         record_inputs(length)
 
+        if (
+            isinstance(pool, SinglePool)
+            and pool.envs[0].action_space != pool.interface.action_space
+        ):
+            change = f"from {pool.interface.action_space} to {pool.envs[0].action_space}"
+            raise self._explain(
+                Fault(0, f"its action space changed {change}"), f"after step {steps}"
+            )
         for name, values in signals.items():
             for step, member in np.argwhere(~np.isfinite(values))[:1].tolist():
                 bad = Fault(member, f"the {name} is not finite ({values[step, member]})")
@@ -159,6 +156,7 @@ class Collector:
             ~skipped,
             final_observations,
             final_states,
+            np.array([getattr(pool, "generators", [None] * pool.size)], object),
         )
 
     def _noise(self, update: int, length: int) -> list[tuple[torch.Tensor, ...]]:

@@ -1,15 +1,13 @@
-"""The episodes in progress: their scores so far, and what it takes to restore them.
+"""The episodes in progress: their scores so far, and what it takes to restore them."""
 
-An episode is restored by resetting with its seed and replaying its actions. Copying a simulator
-would need pickle, and silently loses the state of MuJoCo and ALE.
-"""
-
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from trpo.environments.generators import GeneratorState
 from trpo.environments.spaces import Array
 from trpo.rollout.segment import Segment, concatenate
 
@@ -25,6 +23,8 @@ class Outcome(NamedTuple):
     samples: list[Array]
     next_observations: list[Array]
     next_states: Array
+    generators: Array
+    masked: Array
 
     @property
     def steps(self) -> int:
@@ -38,6 +38,8 @@ class Outcome(NamedTuple):
             segment.samples,
             [values[-1:].copy() for values in segment.observations],
             segment.states[-1:].copy(),
+            segment.generators,
+            np.array([[segment.masks is not None]]),
         )
 
     @classmethod
@@ -52,9 +54,11 @@ class Episodes:
     """Arrays have one entry per environment."""
 
     numbers: Array
-    """How many episodes came before; it determines the seed."""
+    """How many episodes came before."""
     totals: dict[str, Array]
     """The sum so far of each signal, and the length."""
+    generators: list[GeneratorState | None]
+    """What `np_random` was before the reset; None if the episode had a seed instead."""
     log: tuple[list[Array], ...] = ()
     """The samples of the latest segments, as far back as a restorable episode reaches."""
     observations: Sequence[Array] = ()
@@ -62,7 +66,7 @@ class Episodes:
 
     @classmethod
     def first(cls, count: int) -> "Episodes":
-        return cls(np.zeros(count, np.int64), {LENGTH: np.zeros(count, np.int64)})
+        return cls(np.zeros(count, np.int64), {LENGTH: np.zeros(count, np.int64)}, [None] * count)
 
     @property
     def lengths(self) -> Array:
@@ -81,6 +85,7 @@ class Episodes:
         after = Episodes(
             self.numbers + outcome.ended.sum(0),
             totals,
+            outcome.generators[0].tolist(),
             tuple(log),
             [values[0] for values in outcome.next_observations],
             outcome.next_states[0],
@@ -100,6 +105,8 @@ class Episodes:
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"numbers": self.numbers} | {f"totals.{k}": v for k, v in self.totals.items()}
+        text = json.dumps(self.generators, default=lambda array: array.tolist())
+        arrays["generators"] = np.frombuffer(text.encode(), np.uint8)
         if self.states is not None:
             arrays["states"] = self.states
             for index, values in enumerate(self.observations):
@@ -118,7 +125,15 @@ class Episodes:
         totals = {
             k.removeprefix("totals."): v for k, v in arrays.items() if k.startswith("totals.")
         }
-        return cls(arrays["numbers"], totals, log, numbered("observations"), arrays.get("states"))
+        generators = json.loads(arrays["generators"].tobytes())
+        return cls(
+            arrays["numbers"],
+            totals,
+            generators,
+            log,
+            numbered("observations"),
+            arrays.get("states"),
+        )
 
 
 def _reach(lengths: Array) -> int:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from trpo.compute.seeding import derive_seed, seed_global_generators, stream
-from trpo.environments.factory import EnvFactory, Interface
+from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault
-from trpo.environments.pools import SinglePool
+from trpo.environments.interface import Interface
+from trpo.environments.single import SinglePool
 from trpo.environments.spaces import Array
 from trpo.errors import RunError
 from trpo.models.policy import Policy
@@ -47,18 +49,23 @@ class Scores:
 
 
 class Evaluator:
-    """Plays episodes in rounds, one per environment, so short episodes get no extra weight."""
+    """Plays episodes in rounds, one per environment, so short episodes get no extra weight.
+
+    A lone environment is seeded once and played on. If it is sequential it is also made anew for
+    each call, so that every policy meets the same episodes.
+    """
 
     def __init__(
         self, factory: EnvFactory, interface: Interface, size: int, max_steps: int | None
     ) -> None:
-        self.name = factory.name
+        self.name, self.factory, self.is_used = factory.name, factory, False
         backend = "native" if factory.is_vector_only else "gymnasium"
-        self.pool = Source(factory, interface, backend, threads=1).pool([0] * size)
-        spec = self.pool.envs[0].spec if isinstance(self.pool, SinglePool) else factory.spec
+        size = 1 if factory.is_sequential or factory.instance else size
+        self.make_pool = partial(Source(factory, interface, backend, threads=1).pool, [0] * size)
+        self.pool = self.make_pool()
+        spec = getattr(self.pool.envs[0], "spec", None) or factory.spec
         self.max_steps = max_steps or (spec and spec.max_episode_steps) or DEFAULT_MAX_STEPS
 
-    @torch.inference_mode()
     def play(
         self,
         policy: Policy,
@@ -66,28 +73,40 @@ class Evaluator:
         seed: int,
         deterministic: bool = True,
         on_step: Callable[[], None] | None = None,
+        first: int = 0,
     ) -> Scores:
-        seed_global_generators(seed, "evaluation")
+        """Play the episodes that are numbered from `first`."""
+        if self.factory.is_sequential and self.is_used:
+            self.pool.close()
+            self.pool = self.make_pool()
+        self.is_used, size = True, self.pool.size
+        seed_global_generators(seed, "evaluation", *([first] if first else []))
         generator = None if deterministic else stream(seed, "evaluation noise")
-        seeds = [derive_seed(seed, "evaluation", episode) for episode in range(episodes)]
-        rounds = [
-            self._round(policy, seeds[start : start + self.pool.size], generator, on_step)
-            for start in range(0, episodes, self.pool.size)
+        seeds: list[int | None] = [
+            derive_seed(seed, "evaluation", first + n) for n in range(episodes)
         ]
-        returns, lengths, unfinished = map(np.concatenate, zip(*rounds, strict=True))
+        skipped = first * self.factory.is_sequential
+        if size == 1:
+            seeds[1:] = [None] * (episodes + skipped - 1)
+        rounds = [
+            self._round(policy, seeds[start : start + size], generator, on_step, start < skipped)
+            for start in range(0, len(seeds), size)
+        ]
+        returns, lengths, unfinished = map(np.concatenate, zip(*rounds[skipped:], strict=True))
         return Scores(returns, lengths, int(unfinished.sum()))
 
     def _round(
         self,
         policy: Policy,
-        seeds: list[int],
+        seeds: list[int | None],
         generator: np.random.Generator | None,
         on_step: Callable[[], None] | None,
+        is_skipped: bool,
     ) -> tuple[Array, Array, Array]:
         pool, actor = self.pool, Actor(policy, self.pool)
         running = np.arange(pool.size) < len(seeds)
         returns, lengths = np.zeros(pool.size), np.zeros(pool.size, np.int64)
-        step, remaining, noise = 0, len(seeds), None
+        step, remaining, noise = 0, 0 if is_skipped else len(seeds), None
         try:
             pool.reset(seeds)
             while remaining and step < self.max_steps:
@@ -105,6 +124,8 @@ class Evaluator:
             if not np.isfinite(returns).all():
                 raise Fault(None, "a reward up to here was not finite")
         except Fault as fault:
+            if isinstance(pool, SinglePool):
+                pool.interface.require_same(Interface.of(pool.envs[0]))
             place = f"at step {step} of an evaluation episode"
             raise RunError(f"{self.name} failed {place}: {fault}") from fault.__cause__
         lengths[running] = step

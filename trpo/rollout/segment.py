@@ -30,23 +30,30 @@ class Segment:
     final_observations: list[Array]
     """[truncation, ...]: where each truncated episode stopped, by environment and then by time."""
     final_states: Array
+    generators: Array
+    """[1, environment]: the state of `np_random` that each current episode began from, if any."""
 
     @staticmethod
     def join(segments: Sequence["Segment"]) -> "Segment":
         """Set segments of the same steps side by side."""
         if len(segments) == 1:
             return segments[0]
-        fields = {}
-        for name in vars(segments[0]):
+        fields: dict[str, Any] = {"masks": None}
+        if sizes := [one.masks.shape[2] for one in segments if one.masks is not None]:
+            allowed = [np.ones((*one.valid.shape, sizes[0]), bool) for one in segments]
+            own = [
+                legal if one.masks is None else one.masks
+                for one, legal in zip(segments, allowed, strict=True)
+            ]
+            fields["masks"] = np.concatenate(own, 1)
+        for name in vars(segments[0]).keys() - {"masks"}:
             values = [getattr(segment, name) for segment in segments]
             fields[name] = concatenate(values, 0 if name.startswith("final_") else 1)
         return Segment(**fields)
 
 
 def concatenate(values: Sequence[Any], axis: int) -> Any:
-    """Join arrays, or lists or dictionaries of them entry by entry. Absent fields stay absent."""
-    if values[0] is None:
-        return None
+    """Join arrays, or lists or dictionaries of them entry by entry."""
     if isinstance(values[0], dict):
         return {name: np.concatenate([one[name] for one in values], axis) for name in values[0]}
     if isinstance(values[0], list):

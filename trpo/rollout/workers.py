@@ -5,7 +5,7 @@ costs two messages per update. Messages go through pipes, which need no shared m
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from multiprocessing.connection import wait
@@ -54,7 +54,8 @@ class Workers:
         self.lost = [flag for lost in replies for flag in lost]
         """For each environment, whether its episode in progress had to begin again."""
 
-    def collect(self, update: int, steps: int) -> Segment:
+    def collect(self, update: int, steps: int, on_step: Callable[[int], None]) -> Segment:
+        """`on_step` is told now and then how many steps each environment has taken."""
         assert self.local
         for child in self.children:
             child.send(_collect, self.local.weights, update, steps)
@@ -63,10 +64,14 @@ class Workers:
         def gather(timeout: float | None) -> None:
             """Take what has arrived, from whichever worker, so that a failure shows at once."""
             waiting = {child.connection: child for child in self.children if child not in arrived}
-            for connection in wait(waiting, timeout):
+            for connection in wait(waiting, timeout) if waiting else ():
                 arrived[waiting[connection]] = waiting[connection].receive()
 
-        own = self.local.collect(update, steps, partial(gather, 0) if self.children else None)
+        def watch(step: int) -> None:
+            gather(0)
+            on_step(step)
+
+        own = self.local.collect(update, steps, watch)
         while len(arrived) < len(self.children):
             gather(None)
         return Segment.join([own, *(arrived[child] for child in self.children)])

@@ -3,18 +3,22 @@
 import math
 import multiprocessing
 import re
+import shutil
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from trpo.compute.machine import usable_cores, usable_memory
+from trpo.compute.processes import can_send
 from trpo.compute.ranks import Ranks
-from trpo.errors import UsageError
+from trpo.environments.factory import EnvFactory
+from trpo.errors import UsageError, say
 from trpo.learning.agent import ESTIMATORS
 from trpo.models.policy import Policy
 from trpo.rollout.workers import share_out
 
+MOST_SINGLE_ENVIRONMENTS = 2**16
 # Below this, a worker's messages cost more than its steps save.
 FEWEST_STEPS_PER_WORKER = 128
 # Parameters times rows. Below this, launching a GPU's kernels takes longer than the CPU's sums.
@@ -38,8 +42,10 @@ class Layout:
     acts_on_device: bool
 
 
-def choose_layout(policy: Policy, backend: str, ranks: Ranks) -> Layout:
+def choose_layout(policy: Policy, factory: EnvFactory, backend: str, ranks: Ranks) -> Layout:
     settings = policy.settings
+    if backend == "gymnasium" and settings.num_envs > MOST_SINGLE_ENVIRONMENTS:
+        raise UsageError(f"num_envs can be at most {MOST_SINGLE_ENVIRONMENTS:,} with this backend")
     if settings.num_envs < ranks.count:
         raise UsageError(f"num_envs must be at least the number of ranks, {ranks.count}")
     device = _device(policy, ranks)
@@ -52,6 +58,12 @@ def choose_layout(policy: Policy, backend: str, ranks: Ranks) -> Layout:
         workers = 1 if is_alone else _workers(cores, len(environments), settings.segment_length)
     elif workers > settings.num_envs // ranks.count:
         raise UsageError(f"workers={workers} needs num_envs of at least {workers * ranks.count}")
+    if workers > 1 and not can_send((factory, policy)):
+        if settings.workers != "auto":
+            raise UsageError(
+                "this environment or network can't be pickled for workers; use workers=1"
+            )
+        workers = 1
 
     memory = usable_memory() // ranks.local_count
     _require_room(policy, len(environments), memory, "this machine")
@@ -80,20 +92,32 @@ def _device(policy: Policy, ranks: Ranks) -> torch.device:
     name = policy.settings.device
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise UsageError(f"device can't be {name!r}; it must be auto, cpu, cuda or cuda:N")
-    if name == "auto":
-        job = policy.settings.batch_size * sum(weight.numel() for weight in policy.parameters())
-        is_large = job >= SMALLEST_JOB_FOR_GPU or policy.encoder.images
-        name = "cuda" if is_large and torch.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return torch.device(name)
+    job = policy.settings.batch_size * sum(weight.numel() for weight in policy.parameters())
+    is_large = job >= SMALLEST_JOB_FOR_GPU or policy.encoder.images
+    if name == "cpu" or (name == "auto" and not is_large):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or ranks.local_rank % max(1, torch.cuda.device_count()))
+    if not (problem := _gpu_problem(index)):
+        return torch.device("cuda", index)
+    if name != "auto":
+        raise UsageError(f"device={name} needs a GPU, but {problem}; use device=cpu or device=auto")
+    if torch.cuda.is_available() or shutil.which("nvidia-smi"):
+        say(f"This run is on the CPU, because {problem}")
+    return torch.device("cpu")
+
+
+def _gpu_problem(index: int) -> str | None:
     if not torch.cuda.is_available():
-        cause = "no GPU is visible" if torch.version.cuda else "this torch was built without CUDA"
-        raise UsageError(f"device={name} needs a GPU, but {cause}; use device=cpu or device=auto")
-    count = torch.cuda.device_count()
-    index = int(name.partition(":")[2] or ranks.local_rank % count)
-    if index >= count:
-        raise UsageError(f"there is no {name}; the last GPU is cuda:{count - 1}")
-    return torch.device("cuda", index)
+        if not torch.version.cuda:
+            return "this torch was built without CUDA"
+        return f"no GPU is visible, or its driver is too old for CUDA {torch.version.cuda}"
+    if index >= (count := torch.cuda.device_count()):
+        return f"there is no cuda:{index}, the last being cuda:{count - 1}"
+    try:
+        torch.ones((), device=f"cuda:{index}").add_(1).item()
+    except RuntimeError as error:
+        return f"this torch can't run on the card ({str(error).splitlines()[0]})"
+    return None
 
 
 def _saved_bytes(policy: Policy, rows: int) -> int:

@@ -7,144 +7,155 @@ from pathlib import Path
 from gymnasium import spaces
 
 from trpo.compute.ranks import Ranks
-from trpo.environments.factory import EnvFactory, Interface, find_spec
-from trpo.environments.spaces import describe, leaves
+from trpo.environments.factory import EnvFactory
+from trpo.environments.interface import Interface
+from trpo.environments.masks import MaskReader, mask_leaves
+from trpo.environments.observations import ObservationReader
+from trpo.environments.registry import find_spec
+from trpo.environments.spaces import leaves
 from trpo.errors import UsageError
 from trpo.models.encoder import Encoder
 from trpo.models.networks import SMALLEST_NATURE_SIDE, Custom
+from trpo.rollout.probe import Findings, probe
+from trpo.run import folders
 from trpo.run.user_code import UserCode, require_trust
-from trpo.settings import layers as config
-from trpo.settings.layers import Layer, packaged
+from trpo.settings import layers
+from trpo.settings.files import with_file
+from trpo.settings.layers import packaged
 from trpo.settings.schema import Settings
+from trpo.settings.trees import Layer, dotted
 from trpo.storage.checkpoint import Checkpoint
-from trpo.storage.files import checkpoint_path, holds_run, locked, new_folder_name
+from trpo.storage.files import has_checkpoint
+
+# For memory in a lone environment, whose share of a batch would be too long a sequence.
+SEQUENCE_LENGTH = 64
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    folder: Path
-    factory: EnvFactory
-    interface: Interface
+    findings: Findings
     custom: Custom | None
     origin: str
     """Where the settings came from, in words."""
+    folder: Path = Path()
+    """Absolute, since an environment may change the working folder."""
     resumed: Checkpoint | None = None
     pretrained: Checkpoint | None = None
     """What `init_from` names."""
+    has_given_noise: bool = False
+
+    @property
+    def factory(self) -> EnvFactory:
+        return self.findings.factory
+
+    @property
+    def interface(self) -> Interface:
+        return self.findings.interface
 
 
 def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> Plan:
     """A resumed run's folder is locked here, until `stack` closes."""
-    typed, given = given, config.with_file(given)
-    asked = config.settings_from(given)
-    if typed.get("config") and checkpoint_path(Path(typed["config"]).parent).exists():
+    typed, given, home = given, with_file(given), Path.cwd()
+    asked = layers.settings_from(given)
+    if typed.get("config") and has_checkpoint(Path(typed["config"]).parent):
         # A run's own config.yaml is part of a stored run, and can't vouch for the code it names.
         require_trust(asked, typed)
     given = given | {"trust_code": asked.trust_code}
+
+    # Files are read before any of the user's code runs.
+    folder, start = ranks.on_first(lambda: folders.to_resume(asked)), asked.init_from
+    stored = home / (folder or "")
+    resumed = ranks.on_first(lambda: folders.reopen(stored, stack)) if folder else None
+    pretrained = ranks.on_first(lambda: Checkpoint.read(start)) if start and not folder else None
     if "env" in given and code.env is None:
         module, colon, _ = asked.env.rpartition(":")
         given["env"] = module + colon + find_spec(asked.env).id
-
-    folder = ranks.on_first(lambda: _folder_to_resume(asked))
-    if folder is None:
-        path = asked.init_from
-        plan = new_plan(
-            given, code, ranks.on_first(lambda: Checkpoint.read(path)) if path else None
-        )
-        folder = ranks.on_first(lambda: _new_folder(plan.settings))
+    if resumed:
+        plan = _resumed_plan(resumed, given, code, stack)
     else:
-        plan = _resumed_plan(ranks.on_first(lambda: _open(folder, stack)), given, code)
-    return replace(plan, folder=folder, settings=replace(plan.settings, run_dir=str(folder)))
+        plan = new_plan(given, code, stack, pretrained, ranks.count)
+    folder = folder or ranks.on_first(lambda: folders.for_new_run(plan.settings, home))
+    settings = replace(plan.settings, run_dir=str(folder))
+    return replace(plan, folder=home / folder, settings=settings)
 
 
-def _folder_to_resume(asked: Settings) -> Path | None:
-    own = None if asked.run_dir is None else Path(asked.run_dir).expanduser()
-    if asked.resume == "auto":
-        if own is None:
-            raise UsageError("resume=auto needs run_dir=, the folder to start or continue")
-        return own if checkpoint_path(own).is_file() else None
-    if asked.resume is None:
-        return None
-    folder = Path(asked.resume).expanduser()
-    if not checkpoint_path(folder).is_file():
-        raise UsageError(f"there is no run to resume at {folder}; resume= takes a run's folder")
-    if own is not None and own.resolve() != folder.resolve():
+def _probe(settings: Settings, code: UserCode, stack: ExitStack) -> Findings:
+    needs_copies = settings.num_envs > 1 or settings.evaluation.episodes > 0
+    return probe(code.factory(settings), stack, needs_copies)
+
+
+def _require_copies(findings: Findings, settings: Settings) -> None:
+    if findings.only_one and settings.num_envs > 1:
         raise UsageError(
-            "a run resumes in its own folder; leave run_dir out, or copy the run first"
-        )
-    return folder
-
-
-def _open(folder: Path, stack: ExitStack) -> Checkpoint:
-    stack.enter_context(locked(folder))
-    return Checkpoint.read(folder)
-
-
-def _new_folder(settings: Settings) -> Path:
-    if settings.run_dir is None:
-        return new_folder_name(settings.env)
-    require_unused(folder := Path(settings.run_dir).expanduser())
-    return folder
-
-
-def require_unused(folder: Path) -> None:
-    if holds_run(folder):
-        raise UsageError(
-            f"{folder} already holds a run; continue it with resume=auto, or choose another run_dir"
+            f"a second copy of {settings.env} could not be made ({findings.only_one}); "
+            "num_envs=1 trains and evaluates in one"
         )
 
 
-def _resumed_plan(resumed: Checkpoint, given: Layer, code: UserCode) -> Plan:
-    settings = config.resumed_settings(resumed.settings, given)
+def _resumed_plan(resumed: Checkpoint, given: Layer, code: UserCode, stack: ExitStack) -> Plan:
+    settings = layers.resumed_settings(resumed.settings, given)
     require_trust(settings, given)
-    factory = code.factory(settings)
-    require_same_spaces(resumed.interface, interface := factory.probe())
+    findings = _probe(settings, code, stack)
+    resumed.interface.require_same(findings.interface)
+    _require_copies(findings, settings)
+    masked = resumed.interface.masked or findings.interface.masked
+    findings = replace(findings, interface=findings.interface._replace(masked=masked))
     origin = f"resumed at step {resumed.progress.steps:,}"
-    return Plan(settings, Path(), factory, interface, code.custom(settings), origin, resumed)
+    return Plan(settings, findings, code.custom(settings), origin, resumed=resumed)
 
 
-def require_same_spaces(stored: Interface, present: Interface) -> None:
-    for role in ("observation", "action"):
-        old, new = (getattr(interface, f"{role}_space") for interface in (stored, present))
-        # An observation's bounds mean nothing to the policy, and may depend on env_kwargs.
-        essentials = [
-            [
-                (leaf.path, describe(leaf.space) | ({} if role == "action" else _NO_BOUNDS))
-                for leaf in leaves(space, role)
-            ]
-            for space in (old, new)
-        ]
-        if essentials[0] != essentials[1]:
-            raise UsageError(f"the run's {role} space is {old}, but this environment's is {new}")
-
-
-_NO_BOUNDS = {"low": None, "high": None}
-
-
-def new_plan(given: Layer, code: UserCode, pretrained: Checkpoint | None = None) -> Plan:
+def new_plan(
+    given: Layer,
+    code: UserCode,
+    stack: ExitStack,
+    pretrained: Checkpoint | None = None,
+    ranks: int = 1,
+) -> Plan:
     if pretrained:
-        given = config.with_architecture(pretrained.settings, given)
-    asked = config.settings_from(given)
+        given = layers.with_architecture(pretrained.settings, given)
+    asked = layers.settings_from(given)
     has_preset = code.env is None and asked.preset == "auto"
     env_id = find_spec(asked.env).id if has_preset else ""
     presets = [f"env/{env_id}", f"{asked.estimator}/{env_id}"]
-    factory = code.factory(config.settings_from(packaged(presets[0]), given))
-    interface = factory.probe()
+    findings = _probe(layers.settings_from(packaged(presets[0]), given), code, stack)
+    _require_trainable(findings)
     if pretrained:
-        require_same_spaces(pretrained.interface, interface)
+        pretrained.interface.require_same(findings.interface)
 
-    names = [f"spaces/{kind}" for kind in _kinds(factory, interface)]
+    names = [f"spaces/{kind}" for kind in _kinds(findings.factory, findings.interface)]
     names += [f"{asked.estimator}/defaults", presets[0]]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
-    names.append(presets[1])
-    settings = config.new_settings([packaged(name) for name in names], given)
+    inherited = [packaged(name) for name in (*names, presets[1])]
+    is_lone = findings.factory.is_sequential or findings.only_one
+    if is_lone and not findings.copy_failed and asked.backend in ("auto", "gymnasium"):
+        length = SEQUENCE_LENGTH if asked.policy.memory != "none" else None
+        inherited.append({"num_envs": ranks, "policy": {"sequence_length": length}})
+    settings = layers.new_settings(inherited, given)
+    _require_copies(findings, settings)
+
     applied = " and ".join(f"{name}.yaml" for name in presets if packaged(name))
     origin = f"preset {applied}" if applied else "no preset, defaults chosen from the spaces"
-    return Plan(
-        settings, Path(), factory, interface, code.custom(settings), origin, pretrained=pretrained
-    )
+    plan = Plan(settings, findings, code.custom(settings), origin, pretrained=pretrained)
+    return replace(plan, has_given_noise="policy.log_std" in dict(dotted(given)))
+
+
+def _require_trainable(findings: Findings) -> None:
+    if wrapper := findings.statistics_wrapper:
+        raise UsageError(
+            f"the wrapper {wrapper} keeps running statistics, which would differ in each copy, "
+            "falsify the scores and be missing from the saved policy; remove it, since trpo "
+            "normalises observations and returns itself"
+        )
+    observations, actions, _ = findings.interface
+    found = [ObservationReader(observations).leaves[index] for index in mask_leaves(observations)]
+    size, needed = sum(one.blank.size for one in found), MaskReader(actions).size
+    if found and needed and size != needed:
+        raise UsageError(
+            f"{found[0].leaf.name} has {size} entries, but a mask for {actions} needs {needed}: "
+            "one for each value of each discrete entry. Rename it if it is no mask"
+        )
 
 
 def _kinds(factory: EnvFactory, interface: Interface) -> list[str]:

@@ -2,22 +2,24 @@
 
 import json
 import platform
-import shlex
 from contextlib import ExitStack, closing, suppress
 from importlib import metadata
 
-import yaml
+import numpy as np
 
+from trpo.environments.masks import mask_leaves
+from trpo.errors import shell_line
 from trpo.reporting.console import Console
 from trpo.reporting.events import EventWriter
 from trpo.reporting.report import Report
 from trpo.run.plan import Plan
 from trpo.run.trainer import State
 from trpo.run.user_code import imports
+from trpo.settings.encoding import as_yaml
 from trpo.settings.layers import as_layer
 from trpo.settings.names import PYTHON_OBJECT
 from trpo.storage.checkpoint import Progress
-from trpo.storage.files import write_atomically
+from trpo.storage.files import has_checkpoint, write_atomically
 
 LIBRARIES = ("trpo", "torch", "gymnasium", "numpy", "hydra-core", "tensorboard", "mujoco", "ale-py")
 
@@ -25,15 +27,30 @@ LIBRARIES = ("trpo", "torch", "gymnasium", "numpy", "hydra-core", "tensorboard",
 class Recorder:
     def __init__(self, plan: Plan, progress: Progress, stack: ExitStack) -> None:
         self.plan, self.settings = plan, plan.settings
-        events = EventWriter(plan.folder, as_layer(plan.settings), progress.event_sizes)
+        events = EventWriter(
+            plan.folder, as_layer(plan.settings), progress.event_sizes, progress.steps
+        )
         self.events = stack.enter_context(closing(events))
         console = Console(plan.settings.total_steps, progress.steps)
         self.console = stack.enter_context(closing(console))
         self.recorded: tuple[Report, ...] = ()
+        self.has_begun, self.train_return = False, progress.train_return
 
     def introduce(self, progress: Progress, lost_episodes: int) -> None:
         plan, say = self.plan, self.console.say
-        say(f"{self.settings.env}: {plan.origin}; {progress.layout}")
+        self.has_begun, count, interface = True, self.settings.num_envs, plan.interface
+        has_masks = interface.masked or bool(mask_leaves(interface.observation_space))
+        copies = f"{count:,} environment{'s' * (count > 1)}{', with masks' * has_masks}"
+        say(f"{self.settings.env}: {plan.origin}; {copies}; {progress.layout}")
+        if plan.factory.is_sequential:
+            way = (
+                "one copy plays them all"
+                if count == 1
+                else "copies start some episodes apart, and may overlap"
+            )
+            say(f"Its episodes come in an order of its own, so {way}")
+        elif plan.findings.only_one and not plan.findings.copy_failed:
+            say(f"There is one environment, because {plan.findings.only_one}")
         if plan.resumed and (before := plan.resumed.progress.layout) != progress.layout:
             say(f"The run had {before}, so results may differ from an unbroken run's by rounding")
         if lost_episodes:
@@ -41,17 +58,22 @@ class Recorder:
 
     def write_settings(self) -> None:
         self.events.cut_back()
-        text = yaml.safe_dump(as_layer(self.settings), sort_keys=False, allow_unicode=True)
+        text = as_yaml(as_layer(self.settings))
         write_atomically(self.plan.folder / "config.yaml", text.encode())
+
+    def show_steps(self, steps: int) -> None:
+        if self.has_begun:
+            self.console.show(steps, self.train_return, is_under_way=True)
 
     def record(self, state: State) -> None:
         """Pass on the reports that are new."""
         progress = state.snapshot.progress
+        self.train_return = progress.train_return
         for report in (report for report in state.reports if report not in self.recorded):
             self.events.scalars(report.scalars, progress.steps)
             if report.animation:
                 self.events.animation(*report.animation, progress.steps)
-            self.console.show(progress.steps, progress.train_return)
+            self.console.show(progress.steps, self.train_return)
             if report.message:
                 self.console.say_once(report.message)
         self.recorded = state.reports
@@ -66,35 +88,61 @@ class Recorder:
             "steps_per_second": progress.steps / progress.train_seconds,
             "eval_return_mean": score,
             "train_return_mean": progress.train_return,
+            "shipped": "best" if progress.ships_best else "latest",
             "layout": progress.layout,
             "versions": _versions(),
         }
         write_atomically(self.plan.folder / "summary.json", json.dumps(summary, indent=2).encode())
         self.console.close()
+        if progress.ships_best:
+            self.console.say(
+                "The best checkpoint played clearly better than the final policy on fresh "
+                "episodes, so fit, load, export and evaluate give it; "
+                "checkpoint=latest gives the final one"
+            )
+        if score is not None and _is_far_above(progress.recent_returns, score):
+            self.console.say(
+                f"Sampled play scored {progress.train_return:,.6g} in training, far above "
+                "deterministic play: this task may need a random policy, which "
+                "deterministic=false gives"
+            )
         result = "" if score is None else f"; evaluated return {score:,.6g}"
         self.console.say(
             f"Done: {progress.steps:,} steps in {progress.train_seconds:,.1f} s{result}\n"
-            f"Run:      {self.plan.folder}\n"
-            f"View:     tensorboard --logdir {shlex.quote(str(self.plan.folder))}\n"
+            f"Run:      {self.settings.run_dir}\n"
+            f"View:     {shell_line(['tensorboard', '--logdir', str(self.settings.run_dir)])}\n"
             f"Evaluate: {self._command('evaluate', 'run')}"
         )
 
     def explain_stop(self, saved_steps: int, failure: Exception | None) -> None:
         self.console.close()
         if failure:
-            self.console.say(f"Not saved ({failure}); the last checkpoint is whole")
-        command = self._command("train", "resume")
-        self.console.say(f"Saved at step {saved_steps:,}. Resume with: {command}")
+            self.console.say(f"Not saved ({failure})")
+        if has_checkpoint(self.plan.folder):
+            what = "The last checkpoint is whole, at" if failure else "Saved at"
+            self.console.say(
+                f"{what} step {saved_steps:,}. Resume with: {self._command('train', 'resume')}"
+            )
 
     def _command(self, module: str, key: str) -> str:
-        folder = str(self.plan.folder)
+        folder = str(self.settings.run_dir)
         if PYTHON_OBJECT in json.dumps(as_layer(self.settings)):
             again = (
                 f"trpo.fit(..., resume={folder!r})" if key == "resume" else f"trpo.load({folder!r})"
             )
             return f"{again}, with the same Python objects"
         trust = ["trust_code=true"] if imports(self.settings) else []
-        return shlex.join(["python", "-m", f"trpo.{module}", f"{key}={folder}", *trust])
+        return shell_line(["python", "-m", f"trpo.{module}", f"{key}={folder}", *trust])
+
+
+def _is_far_above(returns: list[float], score: float) -> bool:
+    """Whether nine in ten of `returns` beat `score`, by a wide margin on average."""
+    if len(returns) < 10:
+        return False
+    return bool(
+        np.quantile(returns, 0.1) > score
+        and np.mean(returns) - score > 0.25 * abs(np.mean(returns))
+    )
 
 
 def _versions() -> dict[str, str]:

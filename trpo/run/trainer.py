@@ -1,9 +1,12 @@
 """What every rank does: collect its share of a batch, and take the update with the others."""
 
 import copy
+import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +32,7 @@ from trpo.storage.checkpoint import Progress
 from trpo.storage.saving import Snapshot, read_replay
 
 RECENT_EPISODES = 100
+WILD_REWARD = "A reward was over 10,000 times the usual size. Such rewards are clipped for learning"
 
 
 class State(NamedTuple):
@@ -52,9 +56,9 @@ class Trainer:
         seed_global_generators(self.settings.seed, "weights")
         self.policy = Policy(*plan.interface, self.settings, plan.custom)
         """The current policy as users get it: plain torch modules, on the CPU."""
-        self.policy.run_dir = plan.folder
+        self.policy.run_dir, self.interface = Path(str(self.settings.run_dir)), plan.interface
         backend = plan.factory.choose_backend(self.settings.backend)
-        self.layout = layout = choose_layout(self.policy, backend, ranks)
+        self.layout = layout = choose_layout(self.policy, plan.factory, backend, ranks)
         ranks.use_device(layout.device)
         is_on_cpu = layout.device.type == "cpu"
         learned = self.policy if is_on_cpu else copy.deepcopy(self.policy)
@@ -80,7 +84,7 @@ class Trainer:
 
         description = f"device {layout.device}, backend {backend}, workers {len(layout.shares)}"
         description += f" in each of {ranks.count} ranks" * (ranks.count > 1)
-        progress = replace(progress, layout=description)
+        progress = replace(progress, layout=description, task=plan.findings.fingerprint)
         self.state = State(self._snapshot(episodes.restarted(self.lost_episodes), progress))
         self._clock_zero: float | None = None
 
@@ -98,6 +102,8 @@ class Trainer:
             for section in (f"agent.{name}" for name in self.agent.stored()):
                 if plan.pretrained.section(section):
                     plan.pretrained.load_into(self.weights, section)
+            if plan.has_given_noise:
+                self.agent.set_noise(self.settings.policy.log_std)
         else:
             # A module that the user built may differ from rank to rank.
             own = self.weights.values()
@@ -113,10 +119,14 @@ class Trainer:
         has_reached_goal = goal is not None and score is not None and score >= goal
         return has_reached_goal or self.progress.steps >= self.settings.total_steps
 
-    def collect(self) -> Rollout:
+    def collect(self, on_step: Callable[[int], None] = lambda _: None) -> Rollout:
+        """`on_step` is told the run's steps now and then, while a slow batch is under way."""
         started = time.perf_counter()
         self._clock_zero = self._clock_zero or started - self.progress.train_seconds
-        segment = self.workers.collect(self.progress.updates, self.progress.steps)
+        steps, count = self.progress.steps, self.settings.num_envs
+        segment = self.workers.collect(
+            self.progress.updates, steps, lambda n: on_step(steps + n * count)
+        )
         outcome = Outcome.join(self.ranks.gather(Outcome.of(segment)))
         return Rollout(segment, outcome, time.perf_counter() - started)
 
@@ -124,8 +134,14 @@ class Trainer:
         started, before = time.perf_counter(), self.progress
         steps = before.steps + rollout.outcome.steps
         fraction = steps / before.schedule_steps
-        step, scalars = self.agent.update(rollout.segment, before.updates, fraction, self.resources)
+        rewards = rollout.outcome.signals[REWARD]
+        reward_scale = before.reward_scale.after(rewards, rollout.outcome.ended)
+        limit = reward_scale.limit(rewards)
+        step, scalars = self.agent.update(
+            rollout.segment, before.updates, fraction, self.resources, limit
+        )
         self._copy_to_cpu()
+        self.policy.masked |= bool(rollout.outcome.masked.any())
 
         episodes, finished = self.state.snapshot.episodes.advance(rollout.outcome)
         for name, totals in finished.items():
@@ -140,10 +156,25 @@ class Trainer:
             updates=before.updates + 1,
             train_seconds=now - (self._clock_zero or started),
             recent_returns=(before.recent_returns + finished[REWARD].tolist())[-RECENT_EPISODES:],
+            reward_scale=reward_scale,
+            ships_best=None,
             replay_end=self.replay.end if self.replay else 0,
         )
         skipped = step.rejection and f"Skipped a step: {step.rejection} (see trust_region/accepted)"
-        self.state = State(self._snapshot(episodes, progress), (Report(scalars, skipped),))
+        reports = [
+            Report(scalars, skipped),
+            *([Report({}, WILD_REWARD)] if limit < math.inf else []),
+        ]
+        self.state = State(self._snapshot(episodes, progress), tuple(reports))
+
+    def reclaim_environment(self) -> None:
+        """Put the one environment back in its episode, after an evaluation has used it."""
+        assert self.workers.local
+        snapshot = self.state.snapshot
+        lost = np.array(self.workers.local.restore(snapshot.episodes))
+        self.state = self.state._replace(
+            snapshot=snapshot._replace(episodes=snapshot.episodes.restarted(lost))
+        )
 
     def note(self, *reports: Report, **changes: Any) -> None:
         """Add to what is known of the last update."""
@@ -151,7 +182,10 @@ class Trainer:
         self.state = State(snapshot, self.state.reports + reports)
 
     def _snapshot(self, episodes: Episodes, progress: Progress) -> Snapshot:
-        return Snapshot({name: t.clone() for name, t in self.weights.items()}, episodes, progress)
+        weights = {name: tensor.clone() for name, tensor in self.weights.items()}
+        return Snapshot(
+            weights, episodes, progress, self.interface._replace(masked=self.policy.masked)
+        )
 
     def _copy_to_cpu(self) -> None:
         if self.layout.device.type != "cpu":

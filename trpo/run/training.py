@@ -1,22 +1,26 @@
 """The training loop: collect, update, evaluate, call back, record, save."""
 
+import threading
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from trpo.compute.arithmetic import exact_arithmetic
+from trpo.compute.host import borrowed_process
 from trpo.compute.interrupts import Interrupts, interruptible
 from trpo.compute.ranks import Ranks
+from trpo.compute.stalls import StallMonitor
 from trpo.errors import RunError
 from trpo.models.policy import Policy
-from trpo.reporting import video
-from trpo.run.plan import Plan, make_plan, require_unused
+from trpo.run.folders import require_unused
+from trpo.run.plan import Plan, make_plan
 from trpo.run.recorder import Recorder
 from trpo.run.selection import Selector
 from trpo.run.trainer import Trainer
 from trpo.run.user_code import UserCode
-from trpo.settings.layers import Layer
+from trpo.settings.trees import Layer
 from trpo.storage.files import locked
+from trpo.storage.migrations import Tensors
 from trpo.storage.saving import Saver
 
 
@@ -40,25 +44,25 @@ Callback = Callable[[Update], object]
 
 class Run:
     def __init__(self, plan: Plan, ranks: Ranks, interrupts: Interrupts, stack: ExitStack) -> None:
-        self.ranks, self.interrupts = ranks, interrupts
+        self.ranks, self.interrupts, self.saving = ranks, interrupts, threading.Lock()
         self.trainer = trainer = Trainer(plan, ranks, stack)
-        ranks.on_first(lambda: _claim_folder(plan, stack))
         self.selector = Selector(plan, trainer, stack)
+        ranks.on_first(self.selector.prepare)
+        if not plan.resumed:
+            ranks.on_first(lambda: _claim(plan.folder, stack))
         self.recorder = Recorder(plan, trainer.progress, stack)
-        self.saver = Saver(
-            plan.folder, plan.settings, plan.interface, trainer.replay, trainer.progress
-        )
+        self.saver = Saver(plan.folder, plan.settings, trainer.replay, trainer.progress)
 
     def loop(self, callback: Callback | None) -> None:
         """Every rank collects and updates. The first alone evaluates, and keeps the records."""
         trainer, is_stopped = self.trainer, False
         while not self.ranks.any(is_stopped or trainer.is_done()):
-            rollout = trainer.collect()
+            rollout = trainer.collect(self.recorder.show_steps)
             trainer.update(rollout)
             if self.ranks.is_first:
                 self.selector.evaluate_if_due()
                 is_stopped = self._call_back(callback)
-                with self.interrupts.deferred():
+                with self.interrupts.deferred(), self.saving:
                     self.recorder.record(trainer.state)
                     self.saver.save_if_due(trainer.state.snapshot, self.recorder.events.sizes)
 
@@ -81,50 +85,73 @@ class Run:
         if self.trainer.state.reports:
             self._save()
 
-    def finish(self) -> float | None:
+    def finish(self) -> tuple[float | None, Tensors | None]:
+        """The final policy's score, and the best policy's tensors if that is the one to ship."""
         self.selector.evaluate_if_due(is_last=True)
         self._save()
+        self.selector.choose_shipped()
+        self._save()
         self.recorder.conclude(progress := self.trainer.progress)
-        return progress.train_return if (score := progress.fresh_eval_return) is None else score
+        best = self.selector.best_policy() if progress.ships_best else None
+        score = (
+            progress.train_return if progress.fresh_eval_return is None else progress.eval_return
+        )
+        return score, best.state_dict() if best else None
 
     def rescue(self) -> None:
         """Save the last finished update of a run that was interrupted or has failed."""
         failure = None
         try:
-            self._save()
+            self._write()
         except RunError as error:
             failure = error
         self.recorder.explain_stop(self.saver.saved.steps, failure)
 
+    def save_while_waiting(self) -> None:
+        """The user's code may never return, and no signal can then be handled."""
+        if self.trainer.progress.steps > self.saver.saved.steps:
+            with suppress(RunError):
+                self._write()
+
     def _save(self) -> None:
         with self.interrupts.deferred():
-            self.recorder.record(self.trainer.state)
-            self.saver.save(self.trainer.state.snapshot, self.recorder.events.sizes)
+            self._write()
+
+    def _write(self) -> None:
+        with self.saving:
+            self.recorder.record(state := self.trainer.state)
+            self.saver.save(state.snapshot, self.recorder.events.sizes)
 
 
 def train(
     given: Layer, code: UserCode, callback: Callback | None = None
 ) -> tuple[Policy, float | None]:
-    """Start or continue a run. Gives its policy and its final score."""
+    """Start or continue a run. Gives the policy that ships, and the final policy's score."""
     with ExitStack() as stack:
+        stack.enter_context(borrowed_process())
         interrupts = stack.enter_context(interruptible())
-        stack.enter_context(exact_arithmetic())
+        stalls = stack.enter_context(closing(StallMonitor()))
         ranks = stack.enter_context(closing(Ranks()))
         run = Run(make_plan(given, code, ranks, stack), ranks, interrupts, stack)
+        # Making the environments may have replaced the handlers.
+        interrupts.install()
         try:
             ranks.on_first(run.begin)
+            stalls.on_wait = run.save_while_waiting if ranks.is_first else None
             run.loop(callback)
-            return run.trainer.policy, ranks.on_first(run.finish)
+            score, best = ranks.on_first(run.finish)
         except BaseException:
             interrupts.is_held = True
             if ranks.is_first:
                 run.rescue()
             raise
+        finally:
+            stalls.on_wait = None
+        if best:
+            run.trainer.policy.load_state_dict(best)
+        return run.trainer.policy, score
 
 
-def _claim_folder(plan: Plan, stack: ExitStack) -> None:
-    if plan.settings.evaluation.animation:
-        video.require_frames(plan.factory, plan.interface)
-    if not plan.resumed:
-        stack.enter_context(locked(plan.folder))
-        require_unused(plan.folder)
+def _claim(folder: Path, stack: ExitStack) -> None:
+    stack.enter_context(locked(folder))
+    require_unused(folder)

@@ -1,21 +1,25 @@
 """The user's own code in a run, and the rule that a stored run imports none by itself."""
 
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import gymnasium
 import torch
 
-from trpo.environments.factory import EnvFactory, load_wrapper
-from trpo.errors import Untrusted, UsageError
+from trpo.environments.factory import EnvFactory
+from trpo.environments.registry import load_wrapper
+from trpo.errors import Untrusted, UsageError, shell_line
 from trpo.models.networks import Custom
 from trpo.models.policy import Policy
 from trpo.models.stored import stored_tensors
+from trpo.settings.files import DEEPEST
 from trpo.settings.layers import as_layer
 from trpo.settings.names import PYTHON_OBJECT, import_named, name_of
 from trpo.settings.schema import Settings
+from trpo.settings.variables import Template, map_leaves
 from trpo.storage.checkpoint import Checkpoint
 
 CODE_SETTINGS = ("env", "wrappers", "network")
@@ -35,6 +39,8 @@ class UserCode:
     @classmethod
     def split(cls, given: dict[str, Any]) -> tuple["UserCode", dict[str, Any]]:
         """The objects among `given`, and `given` with names in their place."""
+        if isinstance(instance := given.get("env"), gymnasium.Env):
+            given = given | {"env": partial(environment, instance)}
         objects = {key: given[key] for key in ("env", "network") if callable(given.get(key))}
         names: dict[str, Any] = {key: name_of(value) for key, value in objects.items()}
         wrappers, kwargs = given.get("wrappers"), given.get("env_kwargs")
@@ -44,7 +50,8 @@ class UserCode:
         if isinstance(kwargs, Mapping):
             objects["env_kwargs"] = {k: v for k, v in kwargs.items() if not _is_plain(v)}
             names["env_kwargs"] = {k: v if _is_plain(v) else name_of(v) for k, v in kwargs.items()}
-        return cls(**objects), given | names
+        # A copy, so that nothing done to the caller's dictionaries meanwhile reaches the run.
+        return cls(**objects), map_leaves(lambda value: value, given | names)
 
     def factory(self, settings: Settings) -> EnvFactory:
         env = self.env or settings.env
@@ -66,6 +73,11 @@ class UserCode:
         return import_named(settings.network, "network")
 
 
+def environment(env: Any) -> Any:
+    """The function behind an environment that was handed over as an object."""
+    return env
+
+
 def stored_policy(checkpoint: Checkpoint, network: Custom | str | None, trust_code: bool) -> Policy:
     settings = checkpoint.settings
     if network is not None and settings.network is None:
@@ -79,13 +91,13 @@ def stored_policy(checkpoint: Checkpoint, network: Custom | str | None, trust_co
     return policy
 
 
-def _is_plain(value: Any) -> bool:
-    """Whether JSON gives this value back as it is, tuples aside."""
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
-    return value is None or isinstance(value, str | int | float)
+def _is_plain(value: Any, depth: int = 0) -> bool:
+    """Whether a stored run gives this value back as it is."""
+    if type(value) in (list, tuple, dict) and depth < DEEPEST:
+        items = value.values() if isinstance(value, dict) else value
+        has_plain_keys = not isinstance(value, dict) or all(_is_plain(k, DEEPEST) for k in value)
+        return has_plain_keys and all(_is_plain(item, depth + 1) for item in items)
+    return type(value) in (type(None), bool, int, str, Template) or isinstance(value, float)
 
 
 def _require_object(setting: str, value: Any) -> None:
@@ -116,7 +128,7 @@ def require_trust(
         return
     for key, names in imports(stored).items():
         if key in used and given.get(key) is None:
-            again = shlex.quote(f"{key}={_as_override(as_layer(stored)[key])}")
+            again = shell_line([f"{key}={_as_override(as_layer(stored)[key])}"])
             raise Untrusted(
                 f"this run would import {', '.join(names)} as its {key}, which runs that code; "
                 f"if you trust it, pass {again} or trust_code=true"

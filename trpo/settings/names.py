@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
-from trpo.errors import UsageError
+from trpo.errors import FAILURES, UsageError, describe_error
 
 # Marks a setting whose value was a Python object, which can be named but never imported.
 PYTHON_OBJECT = "<python> "
@@ -21,10 +21,12 @@ def import_named(name: str, setting: str) -> Any:
     """The object at `package.module:name` or `package.module.name`, or the module itself."""
     try:
         return pkgutil.resolve_name(name)
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        hint = "it must be installed, or in the current folder"
-        raise UsageError(f"{setting}: can't import {name} ({cause}); {hint}") from error
+    except FAILURES as error:
+        is_missing = isinstance(error, ImportError | ValueError | AttributeError)
+        hint = "; it must be installed, or in the current folder" * is_missing
+        raise UsageError(
+            f"{setting}: can't import {name}: {describe_error(error)}{hint}"
+        ) from error
 
 
 def suggest(word: str, known: Iterable[str]) -> str | None:

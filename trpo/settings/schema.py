@@ -7,14 +7,31 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge, Gt, Le, Lt
+from pydantic import BeforeValidator
 
-Count = Annotated[int, Gt(0)]
-Natural = Annotated[int, Ge(0)]
-Positive = Annotated[float, Gt(0)]
-NonNegative = Annotated[float, Ge(0)]
-Share = Annotated[float, Ge(0), Le(1)]
-PositiveShare = Annotated[float, Gt(0), Le(1)]
-LogStd = Annotated[float, Ge(-20), Le(20)]
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("a number; YAML reads yes, no, on and off as true and false")
+    return value
+
+
+def _as_typed(value: Any) -> Any:
+    if isinstance(value, float):
+        raise ValueError("text; put it in quotes, or its digits may change")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Text = Annotated[str, BeforeValidator(_as_typed)]
+Count = Annotated[Integer, Gt(0)]
+Natural = Annotated[Integer, Ge(0)]
+Positive = Annotated[Number, Gt(0)]
+NonNegative = Annotated[Number, Ge(0)]
+Share = Annotated[Number, Ge(0), Le(1)]
+PositiveShare = Annotated[Number, Gt(0), Le(1)]
+LogStd = Annotated[Number, Ge(-20), Le(20)]
 Activation = Literal["tanh", "relu", "elu", "silu"]
 # An estimator's own settings are the group of its name.
 EstimatorName = Literal["gae", "action_value"]
@@ -35,10 +52,10 @@ class TrustRegionSettings(Validated):
     max_kl: Positive
     final_max_kl: Positive | None
     cg_iterations: Count
-    cg_tolerance: Annotated[float, Ge(0), Lt(1)]
+    cg_tolerance: Annotated[Number, Ge(0), Lt(1)]
     damping: NonNegative
     curvature_fraction: PositiveShare
-    backtrack_factor: Annotated[float, Gt(0), Lt(1)]
+    backtrack_factor: Annotated[Number, Gt(0), Lt(1)]
     max_backtracks: Natural
 
 
@@ -47,7 +64,8 @@ class PolicySettings(Validated):
     hidden_sizes: tuple[Count, ...]
     activation: Activation
     memory: Literal["none", "gru", "lstm"]
-    memory_size: Count
+    memory_size: Annotated[Count, Le(2**13)]
+    sequence_length: Count | None = None
     log_std: LogStd
     final_log_std: LogStd | None
 
@@ -97,15 +115,15 @@ class Settings(Validated):
     preset: Literal["auto", "none"]
     seed: Natural
     total_steps: Count
-    stop_at_return: float | None
-    run_dir: str | None
-    resume: str | None
-    init_from: str | None
+    stop_at_return: Number | None
+    run_dir: Text | None
+    resume: Text | None
+    init_from: Text | None
     trust_code: bool
-    num_envs: Count
+    num_envs: Annotated[Count, Le(2**20)]
     batch_size: Count
-    workers: Count | Literal["auto"]
-    threads: Count | Literal["auto"]
+    workers: Annotated[Count, Le(2**10)] | Literal["auto"]
+    threads: Annotated[Count, Le(2**12)] | Literal["auto"]
     backend: Literal["auto", "gymnasium", "native", "envpool"]
     device: str
     gamma: Share

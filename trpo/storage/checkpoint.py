@@ -5,16 +5,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
-
-from trpo.environments.factory import Interface
+from trpo.environments.interface import Interface
 from trpo.environments.spaces import describe, rebuild
-from trpo.errors import UsageError
-from trpo.settings.layers import as_layer, validate
+from trpo.errors import UsageError, say
+from trpo.learning.rewards import RewardScale
+from trpo.settings.encoding import decode, encode
+from trpo.settings.layers import as_layer
 from trpo.settings.schema import Settings
-from trpo.storage.files import checkpoint_path, write_atomically
+from trpo.settings.validation import validate
+from trpo.storage.files import checkpoint_path, has_checkpoint, shown
 from trpo.storage.migrations import FORMAT_VERSION, Tensors, migrate
+from trpo.storage.tensor_files import Damaged, read_tensors, verify, write_tensors
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ class Progress:
     best_steps: int | None = None
     ranked_at: int = 0
     """When a policy was last compared with the best."""
+    best_measure: str = ""
+    """What `best_return` is a mean of."""
+    best_returns: list[float] = field(default_factory=list)
+    best_replay_files: list[list[int]] = field(default_factory=list)
+    ships_best: bool | None = None
+    """Whether the best policy played clearly better than this one. None until the run ends."""
+    reward_scale: RewardScale = field(default_factory=RewardScale)
+    task: str = ""
+    """Tells apart environments that came from Python, and so have no name."""
     layout: str = ""
     """The device and processes; others round differently."""
     event_sizes: dict[str, int] = field(default_factory=dict)
@@ -82,7 +92,7 @@ class Checkpoint:
         metadata = {
             "format": "trpo",
             "format_version": FORMAT_VERSION,
-            "settings": as_layer(self.settings),
+            "settings": encode(as_layer(self.settings)),
             "observation_space": describe(self.interface.observation_space),
             "action_space": describe(self.interface.action_space),
             "masked": self.interface.masked,
@@ -92,49 +102,71 @@ class Checkpoint:
 
     @classmethod
     def read(cls, run: str | Path, name: str = "latest") -> "Checkpoint":
-        """The named checkpoint of a run's folder. `run` may also be a checkpoint's own path."""
-        path = Path(run).expanduser()
-        if not path.is_file():
-            if not checkpoint_path(path).is_file():
-                raise UsageError(f"there is no run at {run}: {checkpoint_path(path)} is missing")
-            path = checkpoint_path(path, name)
-            if not path.is_file():
-                raise UsageError(f"{run} has no {name} checkpoint yet; use checkpoint=latest")
+        """`latest`, `best`, or with `auto` the one that ships. `run` may also be a file."""
+        folder = Path(run).expanduser()
+        if folder.is_file():
+            return cls._read_file(folder)
+        if not has_checkpoint(folder):
+            raise UsageError(f"there is no run at {run}: {checkpoint_path(folder)} is missing")
+        if name == "auto":
+            if not checkpoint_path(folder).is_file():
+                say(f"{run} has no latest checkpoint, so this is its best one")
+                return cls.read(folder, "best")
+            if not (latest := cls.read(folder)).progress.ships_best:
+                return latest
+            say(
+                f"This is the best checkpoint of {run}, which played clearly better than the latest"
+            )
+            return cls.read(folder, "best")
+        other = "latest" if name == "best" else "best"
+        if not checkpoint_path(folder, name).is_file():
+            raise Damaged(f"{run} has no {name} checkpoint; use checkpoint={other}")
+        try:
+            return cls._read_file(checkpoint_path(folder, name))
+        except Damaged as damage:
+            try:
+                steps = cls._read_file(checkpoint_path(folder, other)).progress.steps
+            except UsageError:
+                raise damage from None
+            raise Damaged(f"{damage}; checkpoint={other} is whole, from step {steps:,}") from None
+
+    @classmethod
+    def _read_file(cls, path: Path) -> "Checkpoint":
         tensors, texts = read_tensors(path)
         if texts.get("format") != '"trpo"':
-            raise UsageError(f"{path} is not a trpo checkpoint")
-        if texts.get("format_version") not in [str(one + 1) for one in range(FORMAT_VERSION)]:
+            raise Damaged(f"{shown(path)} is not a trpo checkpoint")
+        version = int(text) if (text := texts.get("format_version", "")).isdecimal() else 0
+        if version > FORMAT_VERSION:
             raise UsageError(
-                f"{path} has format version {texts.get('format_version')}, which is newer than "
-                f"this trpo reads ({FORMAT_VERSION}); upgrade trpo"
+                f"{shown(path)} has format version {version}, which is newer than this trpo reads "
+                f"({FORMAT_VERSION}); upgrade trpo"
             )
+        verify(path, tensors, texts, is_required=version not in (1, 2))
         try:
             metadata: dict[str, Any] = {key: json.loads(text) for key, text in texts.items()}
             migrate(metadata, tensors)
+            _require_numbers(tensors)
             spaces = (rebuild(metadata[f"{role}_space"]) for role in ("observation", "action"))
             return cls(
-                validate(Settings, metadata["settings"], ()),
+                validate(Settings, decode(metadata["settings"]), ()),
                 Interface(next(spaces), next(spaces), bool(metadata["masked"])),
                 validate(Progress, metadata["progress"], ()),
                 tensors,
             )
-        except (AttributeError, KeyError, TypeError, ValueError, AssertionError) as error:
-            raise UsageError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+        except (
+            AttributeError,
+            LookupError,
+            TypeError,
+            ValueError,
+            AssertionError,
+            RecursionError,
+        ) as error:
+            raise Damaged(f"{shown(path)} is damaged: {type(error).__name__}: {error}") from None
 
 
-def write_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
-    dense = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(dense, metadata))
-
-
-def read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
-    """One read of the file, so that a run which replaces it meanwhile does no harm."""
-    try:
-        content = path.read_bytes()
-        tensors = safetensors.torch.load(content)
-    except OSError as error:
-        raise UsageError(f"can't read {path}: {error.strerror}") from None
-    except safetensors.SafetensorError as error:
-        raise UsageError(f"{path} is truncated, damaged or not a checkpoint ({error})") from None
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    return tensors, header.get("__metadata__") or {}
+def _require_numbers(tensors: Tensors) -> None:
+    for name, tensor in tensors.items():
+        # The user's own module may hold infinities, as attention masks do.
+        is_wrong = tensor.isnan() if ".extractor." in name else ~tensor.isfinite()
+        if name.startswith("agent.") and is_wrong.any():
+            raise ValueError(f"{name} is not finite")

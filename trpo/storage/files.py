@@ -1,20 +1,40 @@
 """A run's folder, and writes that never leave half a file."""
 
+import json
 import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from trpo.errors import RunError, UsageError
+from trpo.errors import FolderTaken, RunError, UsageError
 
 EVENTS = "events.out.tfevents.*"
 RUNS = Path("runs")
+# In characters, each of which may take four of a name's 255 bytes.
+LONGEST_LABEL = 56
+REPLACE_ATTEMPTS = 50
 
 
 def checkpoint_path(run: Path, name: str = "latest") -> Path:
     return run / "checkpoints" / f"{name}.safetensors"
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return any(checkpoint_path(folder, name).is_file() for name in ("latest", "best"))
+
+
+def read_header(file: Any) -> dict[str, str]:
+    """The metadata of an open safetensors file."""
+    length = int.from_bytes(file.read(8), "little")
+    return json.loads(file.read(min(length, 10**8))).get("__metadata__") or {}
+
+
+def shown(path: Path) -> Path:
+    """`path` as the user would type it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def holds_run(folder: Path) -> bool:
@@ -25,7 +45,7 @@ def holds_run(folder: Path) -> bool:
 
 def new_folder_name(label: str) -> Path:
     """A name under runs/ that no other process will pick."""
-    label = re.sub(r"[^\w.-]+", "-", label).strip("-")
+    label = re.sub(r"[^\w.-]+", "-", label).strip("-.")[:LONGEST_LABEL]
     return RUNS / f"{label}_{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(3).hex()}"
 
 
@@ -34,16 +54,18 @@ def locked(folder: Path) -> Iterator[None]:
     """Make `folder` and be its only writer. The lock dies with the process."""
     import filelock
 
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / ".lock", blocking=False, fallback_to_soft=False)
     try:
         (folder / "checkpoints").mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise UsageError(
-            f"another process is writing to {folder}; choose another run_dir"
+        raise FolderTaken(
+            f"another process is writing to {shown(folder)}; choose another run_dir"
         ) from None
     except OSError as error:
-        raise UsageError(f"can't write to run_dir {folder}: {error.strerror}") from None
+        raise UsageError(
+            f"can't write to and lock run_dir {shown(folder)}: {error.strerror}"
+        ) from None
     try:
         yield
     finally:
@@ -58,11 +80,24 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        _replace(draft, path)
     except OSError as error:
-        raise RunError(f"can't write {path}: {error.strerror or error}") from error
+        raise RunError(f"can't write {shown(path)}: {error.strerror or error}") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _replace(draft: Path, path: Path) -> None:
+    for attempt in reversed(range(REPLACE_ATTEMPTS)):
+        try:
+            draft.replace(path)
+            return
+        except PermissionError:
+            # Windows refuses while a reader has the file open.
+            if not attempt:
+                raise
+            time.sleep(0.1)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -79,4 +114,4 @@ def output_path(text: str, suffixes: tuple[str, ...]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UsageError(f"can't write to {path.parent}: {error.strerror}") from None
-    return path
+    return path.absolute()

@@ -1,10 +1,14 @@
 """From each checkpoint format to the next. A migration changes metadata and tensors in place."""
 
+import json
 import re
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from trpo.settings.encoding import encode
 
 Metadata = dict[str, Any]
 Tensors = dict[str, Tensor]
@@ -24,6 +28,13 @@ def _to_format_3(metadata: Metadata, tensors: Tensors) -> None:
     for old, new in renames.items():
         for name in list(tensors):
             tensors[re.sub(old, new, name)] = tensors.pop(name)
+    for name in [name for name in tensors if re.match(r"agent\.policy\.encoder\..*\.mean$", name)]:
+        tensors[name.replace(".mean", ".center")] = (mean := tensors[name]).clone()
+        tensors[name.replace(".mean", ".recent")] = mean.new_zeros(3, *mean.shape)
+    # Every episode began from a seed.
+    generators = json.dumps([None] * len(tensors["episodes.numbers"])).encode()
+    tensors["episodes.generators"] = torch.tensor(list(generators), dtype=torch.uint8)
+    metadata["settings"] = encode(metadata["settings"])
 
 
 MIGRATIONS: list[Callable[[Metadata, Tensors], None]] = [_to_format_2, _to_format_3]

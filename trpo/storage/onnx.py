@@ -13,11 +13,17 @@ from torch import Tensor, nn
 
 from trpo.environments.spaces import describe
 from trpo.errors import RunError, import_extra
+from trpo.models.observation_statistics import ObservationNormalizer
 from trpo.models.policy import Policy
 from trpo.settings.layers import as_layer
 from trpo.storage.files import output_path, write_atomically
 
 EXAMPLE_ROWS = 3
+# In deviations. float32 then resolves a ten-thousandth of one.
+FARTHEST_FROM_ZERO = 1000
+WIDEST_EXPONENT = 30
+# The oldest that torch's exporter writes. ONNX Runtime has read them since 1.14.
+OPSET, IR_VERSION = 18, 8
 
 
 class _Graph(nn.Module):
@@ -39,12 +45,23 @@ class _Graph(nn.Module):
         return (*actions,) if state is None else (*actions, state)
 
 
+def _needs_float64(normalizer: ObservationNormalizer | None) -> bool:
+    """Whether rounding an observation to float32 would show in the network's inputs."""
+    if normalizer is None:
+        return False
+    center, scale = (values[normalizer.scale > 0] for values in normalizer.applied)
+    is_extreme = (scale.log10().abs() > WIDEST_EXPONENT).any()
+    return bool(is_extreme or (center.abs() * scale > FARTHEST_FROM_ZERO).any())
+
+
 def _example_inputs(policy: Policy) -> dict[str, Tensor]:
     inputs = {}
-    for part in policy.encoder.reader.leaves:
-        dtype = np.float32 if part.leaf.space.dtype.kind == "f" else part.leaf.space.dtype
-        inputs[part.leaf.name] = torch.from_numpy(
-            np.stack([part.blank] * EXAMPLE_ROWS).astype(dtype)
+    for reader, part in zip(policy.encoder.reader.leaves, policy.encoder.parts, strict=True):
+        dtype = reader.leaf.space.dtype
+        if dtype.kind == "f" and not (dtype == np.float64 and _needs_float64(part.normalizer)):
+            dtype = np.float32
+        inputs[reader.leaf.name] = torch.from_numpy(
+            np.stack([reader.blank] * EXAMPLE_ROWS).astype(dtype)
         )
     if policy.masked:
         inputs["action_mask"] = torch.ones(EXAMPLE_ROWS, policy.mask_reader.size, dtype=torch.bool)
@@ -69,6 +86,7 @@ def write_onnx(policy: Policy, output: str) -> Path:
                 input_names=list(inputs),
                 output_names=outputs,
                 dynamic_shapes=(tuple({0: "batch"} for _ in inputs),),
+                opset_version=OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -79,7 +97,8 @@ def write_onnx(policy: Policy, output: str) -> Path:
     for node in model.graph.node:
         # These hold stack traces, with the paths of the machine that exported.
         del node.metadata_props[:]
-    facts = {key: settings[key] for key in ("env", "env_kwargs", "wrappers")}
+    facts = {key: settings[key] for key in ("env", "wrappers")}
+    model.ir_version = IR_VERSION
     facts["observation_space"] = describe(policy.observation_space)
     facts["action_space"] = describe(policy.action_space)
     for key, value in facts.items():

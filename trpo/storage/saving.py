@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import torch
 
-from trpo.environments.factory import Interface
+from trpo.environments.interface import Interface
 from trpo.learning.replay import Replay
 from trpo.rollout.episodes import Episodes
 from trpo.settings.schema import Settings
-from trpo.storage.checkpoint import Checkpoint, Progress, Tensors, read_tensors, write_tensors
+from trpo.storage.checkpoint import Checkpoint, Progress
 from trpo.storage.files import checkpoint_path
+from trpo.storage.migrations import Tensors
+from trpo.storage.tensor_files import read_tensors, verify, write_tensors
 
 # Writing copies a piece three times. Copies this small reuse their memory, which is much faster.
 PIECE_BYTES = 2**23
@@ -25,6 +27,7 @@ class Snapshot(NamedTuple):
     weights: Tensors
     episodes: Episodes
     progress: Progress
+    interface: Interface
 
 
 class Saver:
@@ -32,11 +35,10 @@ class Saver:
         self,
         folder: Path,
         settings: Settings,
-        interface: Interface,
         replay: Replay | None,
         progress: Progress,
     ) -> None:
-        self.folder, self.settings, self.interface = folder, settings, interface
+        self.folder, self.settings = folder, settings
         self.replay, self.saved, self.saved_time = replay, progress, time.monotonic()
 
     def save_if_due(self, snapshot: Snapshot, event_sizes: dict[str, int]) -> None:
@@ -50,17 +52,21 @@ class Saver:
     def save(self, snapshot: Snapshot, event_sizes: dict[str, int]) -> None:
         """Write `latest`. Whatever it refers to is written before it, and removed only after."""
         files = self._append_replay(snapshot.progress.replay_end)
-        progress = replace(snapshot.progress, replay_files=files, event_sizes=event_sizes)
+        is_best = snapshot.progress.best_steps != self.saved.best_steps
+        kept = files if is_best else self.saved.best_replay_files
+        progress = replace(
+            snapshot.progress, replay_files=files, best_replay_files=kept, event_sizes=event_sizes
+        )
         arrays = snapshot.episodes.to_arrays()
         episodes = {f"episodes.{name}": torch.tensor(values) for name, values in arrays.items()}
         checkpoint = Checkpoint(
-            self.settings, self.interface, progress, snapshot.weights | episodes
+            self.settings, snapshot.interface, progress, snapshot.weights | episodes
         )
-        if progress.best_steps != self.saved.best_steps:
+        if is_best:
             checkpoint.write(checkpoint_path(self.folder, "best"))
         checkpoint.write(checkpoint_path(self.folder))
         self.saved, self.saved_time = progress, time.monotonic()
-        needed = {_replay_path(self.folder, *span) for span in files}
+        needed = {_replay_path(self.folder, *span) for span in files + kept}
         for path in set(self.folder.glob("checkpoints/replay-*.safetensors")) - needed:
             path.unlink()
 
@@ -80,9 +86,15 @@ class Saver:
 def read_replay(folder: Path, progress: Progress) -> tuple[tuple[int, Tensors], ...]:
     """The stored rows, in pieces, each with the number of its first row."""
     return tuple(
-        (start, read_tensors(_replay_path(folder, start, end))[0])
+        (start, _read_piece(_replay_path(folder, start, end)))
         for start, end in progress.replay_files
     )
+
+
+def _read_piece(path: Path) -> Tensors:
+    rows, metadata = read_tensors(path)
+    verify(path, rows, metadata, is_required=False)
+    return rows
 
 
 def _replay_path(folder: Path, start: int, end: int) -> Path:

@@ -1,0 +1,228 @@
+"""Finding out, from a few short episodes, what kind of program an environment is.
+
+Copies side by side are right only if they are independent: separate objects, whose episodes come
+from their seeds or from chance. Gymnasium promises neither.
+"""
+
+import copy
+import hashlib
+import random
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from trpo.compute.seeding import seed_global_generators, stream
+from trpo.environments.factory import EnvFactory
+from trpo.environments.faults import Fault, reset
+from trpo.environments.generators import generator_state, set_generator_state
+from trpo.environments.interface import Interface
+from trpo.environments.single import SinglePool
+from trpo.environments.spaces import Array
+from trpo.errors import FAILURES, RunError, UsageError
+from trpo.models.policy import Policy
+from trpo.rollout.actor import Actor
+from trpo.settings.layers import settings_from
+
+MOST_STEPS, MOST_SECONDS = 100, 0.3
+# Short episodes can agree by chance, so they are repeated more often.
+FEWEST_REPEATS, MOST_REPEATS, ENOUGH_STEPS = 3, 16, 48
+STATISTIC = re.compile(r"mean|average|avg|var|std|rms|scale|norm", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Findings:
+    factory: EnvFactory
+    """With `is_sequential` and `instance` filled in."""
+    interface: Interface
+    only_one: str | None = None
+    """Why there can be only one copy, if so."""
+    copy_failed: bool = False
+    statistics_wrapper: str | None = None
+    """The name of a wrapper whose running statistics change what it passes on."""
+    fingerprint: str = ""
+    """Tells apart tasks that have no name."""
+
+
+def probe(factory: EnvFactory, stack: ExitStack, needs_copies: bool = True) -> Findings:
+    """An environment of which there is only one stays open until `stack` closes."""
+    if factory.is_vector_only:
+        env = factory.make_vector("native", [0], 1)
+        with ExitStack() as opened:
+            opened.callback(factory.release, env)
+            return Findings(factory, _start(factory, env))
+
+    with ExitStack() as opened:
+        seed_global_generators("probe")
+        opened.callback(factory.release, env := factory.make())
+        findings = Findings(factory, _start(factory, env), statistics_wrapper=_normalizer(env))
+        if factory.is_atari:
+            return findings
+        other = None
+        if needs_copies:
+            try:
+                seed_global_generators("probe")
+                other = factory.make()
+                if _bare(other) is _bare(env):
+                    # It is the caller's own object, and so is not for us to close.
+                    opened.pop_all()
+                    findings, other = replace(findings, only_one="its copies are one object"), None
+                else:
+                    opened.callback(factory.release, other)
+                    _start(factory, other)
+            except (UsageError, RunError) as error:
+                findings, other = replace(findings, only_one=str(error), copy_failed=True), None
+
+        # Training will meet any fault again, and can then say where it was and save the run.
+        with suppress(Fault):
+            findings = _examine(findings, env, other)
+        if change := findings.interface.change(Interface.of(env)):
+            raise UsageError(f"the spaces of {factory.name} change as it runs: {change}")
+        if findings.only_one or not needs_copies:
+            stack.push(opened.pop_all())
+            findings = replace(findings, factory=replace(findings.factory, instance=env))
+        return findings
+
+
+def _bare(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def _start(factory: EnvFactory, env: Any) -> Interface:
+    try:
+        reset(env, seed=0)
+    except FAILURES as error:
+        raise RunError(f"{factory.name} failed on reset: {Fault.of(None, error)}") from error
+    return Interface.of(env)
+
+
+class _Player:
+    """Plays the same random actions in every episode, with the same global generators."""
+
+    def __init__(self, findings: Findings, env: Any) -> None:
+        layers = {"normalize_observations": False, "policy": {"hidden_sizes": []}}
+        self.policy, self.env = Policy(*findings.interface, settings_from(layers)), _bare(env)
+        self.pool = SinglePool(replace(findings.factory, instance=env), findings.interface, 1)
+        self.actor, self.steps = Actor(self.policy, self.pool), 0
+
+    def play(self, seed: int | None = None, interlude: Callable[[], Any] = lambda: None) -> Array:
+        """One row for the reset and for each step: the reward and the observation."""
+        pool, generator, started = self.pool, stream("probe"), time.monotonic()
+        seed_global_generators("probe")
+        pool.reset([seed])
+        interlude()
+        seed_global_generators("probe")
+        rows = [np.concatenate([[0], *(values.ravel() for values in pool.observations)])]
+        while pool.running and len(rows) <= (self.steps or MOST_STEPS):
+            self.actor.step([torch.from_numpy(h.noise(generator, 1)) for h in self.policy.heads])
+            rows.append(np.concatenate([pool.rewards, *(x.ravel() for x in pool.observations)]))
+            if not self.steps and time.monotonic() > started + MOST_SECONDS:
+                self.steps = len(rows) - 1
+        self.steps = self.steps or MOST_STEPS
+        return np.array(rows, np.float32 if rows[0].size > 1000 else float)
+
+    def repeats(self, rewind: Callable[[], Any] = lambda: None) -> list[Array]:
+        """Plain episodes that all begin from the same state of `np_random`."""
+        state, episodes = generator_state(self.env), list[Array]()
+        while len(episodes) < MOST_REPEATS and (
+            len(episodes) < FEWEST_REPEATS
+            or (sum(len(one) - 1 for one in episodes) < ENOUGH_STEPS and self.steps == MOST_STEPS)
+        ):
+            set_generator_state(self.env, state)
+            rewind()
+            episodes.append(self.play())
+        return episodes
+
+
+def _examine(findings: Findings, env: Any, other: Any) -> Findings:
+    player = _Player(findings, env)
+    first = player.play(seed=1)
+    seeded = str(generator_state(player.env))
+    episodes = player.repeats()
+    uses_np_random = str(generator_state(player.env)) != seeded
+    is_repeatable = _alike(episodes)
+    again = player.play(seed=1)
+    obeys_seed = _alike([first, again]) and str(generator_state(player.env)) == seeded
+    interface = findings.interface._replace(masked=player.pool.masks is not None)
+    fingerprint = hashlib.sha256(
+        " ".join(f"{x:.4g}" for x in first[:4, :256].flat).encode()
+    ).hexdigest()[:6]
+    findings = replace(findings, interface=interface, fingerprint=fingerprint * obeys_seed)
+
+    if is_repeatable:
+        # It has no memory of earlier episodes, other than `np_random`.
+        is_sequential = uses_np_random and not obeys_seed
+        if other is not None and obeys_seed:
+            disturbed = player.play(1, lambda: _Player(findings, other).play(seed=2))
+            if not _alike([first, disturbed]):
+                findings = replace(findings, only_one="its copies share one simulator")
+    else:
+        wrapper = findings.statistics_wrapper or _wrapper_with_statistics(player, env)
+        findings = replace(findings, statistics_wrapper=wrapper)
+        is_sequential = True
+        if other is not None:
+            # Another seed shows whether its own generator takes seeds. But if it has `np_random`
+            # for that, the question is whether all the rest comes out the same.
+            twin = _Player(findings, other)
+            twin.steps = player.steps
+            twins = [twin.play(seed=1 if uses_np_random else 2), *twin.repeats()]
+            count = 1 + min(len(episodes), len(twins) - 1)
+            is_sequential = _share_an_order([first, *episodes][:count], twins[:count])
+    return replace(findings, factory=replace(findings.factory, is_sequential=is_sequential))
+
+
+def _alike(episodes: list[Array]) -> bool:
+    first = episodes[0]
+    return all(
+        one.shape == first.shape and np.allclose(one, first, 1e-9, 0, True) for one in episodes
+    )
+
+
+def _share_an_order(ours: list[Array], theirs: list[Array]) -> bool:
+    """Whether two copies agree in everything, or in something that changes each episode."""
+    if all(_alike(list(pair)) for pair in zip(ours, theirs, strict=True)):
+        return True
+    starts, other_starts = (np.array([one[0] for one in episodes]) for episodes in (ours, theirs))
+    always_changes = (np.diff(starts, axis=0) != 0).all(0)
+    return starts.shape[1] < 1000 and bool((always_changes & (starts == other_starts).all(0)).any())
+
+
+def _wrappers(env: Any) -> Iterator[Any]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
+
+
+def _normalizer(env: Any) -> str | None:
+    """One of Gymnasium's own wrappers with running statistics, unless they have been frozen."""
+    running = [one for one in _wrappers(env) if getattr(one, "update_running_mean", False)]
+    return type(running[0]).__name__ if running else None
+
+
+def _wrapper_with_statistics(player: _Player, env: Any) -> str | None:
+    """A wrapper that holds statistics, and whose rewinding makes the episodes repeat."""
+    for wrapper in _wrappers(env):
+        own = {key: value for key, value in vars(wrapper).items() if key != "env"}
+        inner = [name for value in own.values() for name in getattr(value, "__dict__", ())]
+        names = [*own, *inner]
+        is_learner = any(isinstance(value, torch.nn.Module) for value in own.values())
+        if not is_learner and any(STATISTIC.search(str(name)) for name in names):
+            with suppress(TypeError, copy.Error):
+                saved = copy.deepcopy(own)
+                rewind = partial(_rewind, wrapper, saved)
+                if _alike(player.repeats(rewind)):
+                    return type(wrapper).__name__
+    return None
+
+
+def _rewind(wrapper: Any, attributes: dict[str, Any]) -> None:
+    is_random = np.random.Generator | np.random.RandomState | random.Random
+    kept = {key: value for key, value in attributes.items() if not isinstance(value, is_random)}
+    vars(wrapper).update(copy.deepcopy(kept))
