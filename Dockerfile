@@ -13,8 +13,15 @@ WORKDIR /opt/source
 
 # Installing an empty project brings in the dependencies, so a change of code keeps this layer.
 ARG EXTRAS=mujoco,box2d,atari,video,export,plot
+# Another torch than the tested one, as lines of a requirements file that are separated by \n.
+ARG TORCH=""
 COPY pyproject.toml scripts/constraints.txt ./
 RUN python3 -m venv /opt/venv \
+    && if [ -n "${TORCH}" ]; then \
+        printf '%b\n' "${TORCH}" >torch.txt \
+        && pip install --no-cache-dir --requirement torch.txt \
+        && sed -i -E '/^(torch=|triton=|cuda-|nvidia-)/d' constraints.txt; \
+    fi \
     && mkdir trpo configs \
     && touch README.md trpo/__init__.py \
     && pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \

@@ -182,8 +182,8 @@ class Track(gymnasium.Env):
 
 @pytest.mark.parametrize("change", [{"wind": 1.0}, {"unit": 1e5}, {"unit": 1e-5}])
 def test_a_refresh_stays_in_the_trust_region_and_the_task_is_still_learned(change, fit):
-    first = fit(Track, total_steps=6000)
-    second = fit(Track, env_kwargs=change, init_from=first.run_dir, total_steps=15_000)
+    first = fit(Track, total_steps=1000)
+    second = fit(Track, env_kwargs=change, init_from=first.run_dir, total_steps=25_000)
     drifts, limits = (
         scalars(second.run_dir, tag)
         for tag in ("policy/normalization_drift", "trust_region/max_kl")

@@ -1,6 +1,7 @@
 """Which episodes are trained on and scored, however an environment comes by them."""
 
 import json
+from contextlib import ExitStack
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,8 @@ from support import assert_same_run, scalars, summary
 
 import trpo
 from trpo import evaluate
+from trpo.environments.factory import EnvFactory
+from trpo.rollout.probe import probe
 
 SEQUENTIAL = ["rewinds", "rewinds, noisy", "rewinds, unseen", "goes on", "own", "own np_random"]
 INDEPENDENT = ["np_random", "own seeded generator"]
@@ -147,3 +150,10 @@ def test_an_action_space_that_grows(fit):
         fit(lambda: Growing(2))
     with pytest.raises(trpo.RunError, match=r"changed from Discrete\(2\) to Discrete\(5\)"):
         fit(lambda: Growing(35))
+
+
+def test_a_physics_engines_caches_are_no_order_of_episodes():
+    pytest.importorskip("Box2D")
+    with ExitStack() as stack:
+        findings = probe(EnvFactory("BipedalWalker-v3", {}), stack)
+    assert not (findings.factory.is_sequential or findings.only_one)

@@ -112,7 +112,7 @@ def test_memory(memory, kwargs, fit):
         {"network": tasks.Noisy},
         {
             "estimator": "action_value",
-            "action_value": {"minibatches": 16, "hidden_sizes": [32, 32], "gae_share": 0},
+            "action_value": {"minibatches": 48, "hidden_sizes": [64, 64], "gae_share": 0},
         },
         {"estimator": "action_value", "action_value": {"minibatches": 8, "gae_share": 0.5}},
     ],
@@ -126,7 +126,7 @@ def test_steering(settings, fit):
 @pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 475), ("Pendulum-v1", -250)])
 def test_real_training_stays_in_the_trust_region(env, goal):
     policy = trpo.fit(env, workers=1, device="cpu")
-    assert mean_return(policy, gymnasium.make(env), 10) >= goal
+    assert mean_return(policy, gymnasium.make(env), 50) >= goal
     kls, limits = (scalars(policy.run_dir, f"trust_region/{tag}") for tag in ("kl", "max_kl"))
     assert len(kls) == Checkpoint.read(policy.run_dir).progress.updates
     assert all(kl <= limit for kl, limit in zip(kls, limits, strict=True))

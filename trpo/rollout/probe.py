@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import gymnasium
@@ -143,25 +144,29 @@ class _Player:
 
 def _examine(findings: Findings, env: Any, other: Any) -> Findings:
     player = _Player(findings, env)
-    first = player.play(seed=1)
-    seeded = str(generator_state(player.env))
-    episodes = player.repeats()
-    uses_np_random = str(generator_state(player.env)) != seeded
-    is_repeatable = _alike(episodes)
-    again = player.play(seed=1)
-    obeys_seed = _alike([first, again]) and str(generator_state(player.env)) == seeded
-    interface = findings.interface._replace(masked=player.pool.masks is not None)
-    fingerprint = hashlib.sha256(
-        " ".join(f"{x:.4g}" for x in first[:4, :256].flat).encode()
-    ).hexdigest()[:6]
-    findings = replace(findings, interface=interface, fingerprint=fingerprint * obeys_seed)
+    seeded: list[str] = []
 
-    if is_repeatable:
-        # It has no memory of earlier episodes, other than `np_random`.
-        is_sequential = uses_np_random and not obeys_seed
-        if other is not None and obeys_seed:
-            disturbed = player.play(1, lambda: _Player(findings, other).play(seed=2))
-            if not _alike([first, disturbed]):
+    def note_generator() -> None:
+        seeded.append(str(generator_state(player.env)))
+
+    first = player.play(1, note_generator)
+    episodes = player.repeats()
+    note_generator()
+    again = player.play(1, note_generator)
+    uses_np_random, takes_seed = seeded[0] != seeded[1], seeded[0] == seeded[2]
+    start = " ".join(f"{value:.4g}" for value in first[:2, :256].flat)
+    fingerprint = hashlib.sha256(start.encode()).hexdigest()[:6] * _alike([first[:1], again[:1]])
+    interface = findings.interface._replace(masked=player.pool.masks is not None)
+    findings = replace(findings, interface=interface, fingerprint=fingerprint)
+
+    # A physics engine's caches can change an episode now and then. An order changes each one.
+    agreeing = np.mean([_alike(list(pair)) for pair in pairwise(episodes)])
+    if agreeing == 1 or (uses_np_random and agreeing >= 0.5):
+        is_sequential = uses_np_random and not takes_seed
+        if other is not None and _alike([first, again]):
+            disturb = partial(_Player(findings, other).play, 2)
+            # Two copies of one simulator would go astray at once, and each time.
+            if not any(_alike([first[:2], player.play(1, disturb)[:2]]) for _ in range(2)):
                 findings = replace(findings, only_one="its copies share one simulator")
     else:
         wrapper = findings.statistics_wrapper or _wrapper_with_statistics(player, env)

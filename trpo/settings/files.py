@@ -41,6 +41,12 @@ def read_settings(path: Path) -> Layer:
         layer = root and decode(with_templates(loader.construct_document(root)))
     except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
         cause = " ".join(str(error).split()).replace('in "<byte string>", ', "at ")
+        if mark := getattr(error, "problem_mark", None):
+            # Tabs and non-breaking spaces show in it.
+            lines = content.decode(errors="replace").splitlines()[
+                max(0, mark.line - 1) : mark.line + 1
+            ]
+            cause += f", near {' / '.join(lines)!a:.120}"
         raise UsageError(f"can't read config={path}: {cause}") from None
     if not layer or not isinstance(layer, dict):
         raise UsageError(f"config={path} must hold lines of the form `key: value`")
