@@ -177,6 +177,12 @@ class Faulty(Walk):
         return observation, reward, *rest
 
 
+class Falling(Walk):
+    def step(self, action):
+        observation, reward, _, truncated, info = super().step(action)
+        return observation, reward, abs(self.position).max() > 1, truncated, info
+
+
 class Worsening(Walk):
     """Its first episodes after a seed, which are evaluation's, pay the opposite of the others."""
 
@@ -211,7 +217,7 @@ class Noisy(torch.nn.Module):
         return self.layers(inputs)
 
 
-for task in (Recall, Masked, Walk, Faulty, Worsening):
+for task in (Recall, Masked, Walk, Faulty, Falling, Worsening):
     gymnasium.register(f"{task.__name__}-v0", task)
 gymnasium.register("Counter-v0", Counter, vector_entry_point=counters)
 gymnasium.register("OnlyVector-v0", vector_entry_point=counters)

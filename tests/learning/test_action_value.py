@@ -11,9 +11,9 @@ from learning.test_update import in_float64
 from support import advance, next_segment, trainer
 from torch.testing import assert_close
 
-from trpo.learning.action_value import BOUND_PENALTY
 from trpo.learning.batch import Batch
 from trpo.learning.objective import BatchObjective
+from trpo.learning.q_actions import BOUND_PENALTY
 from trpo.learning.replay import Replay
 from trpo.models.networks import trainable
 
@@ -55,6 +55,7 @@ def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
         estimator="action_value",
         action_value=own,
         gamma=0.5,
+        policy={"log_std": -0.7, "final_log_std": -1.9},
         trust_region={"max_kl": 1e-12},
     ) as one:
         advance(one, 30)
@@ -82,17 +83,16 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, r
         features = policy.encoder.features(batch.observations)
         estimate = estimator.gae.advantages(batch, features, one.resources)
         advantages, steps, noises = estimate.standardized, batch.size, []
-        draw = policy.heads[0].noise
-        policy.heads[0].noise = lambda *a: noises.append(draw(*a)) or noises[-1]
+        draw = estimator.actions.noise
+        estimator.actions.noise = lambda *a: noises.append(draw(*a)) or noises[-1]
         terms, finish = estimator.estimate(policy, batch, one.resources, lambda _: 1)
-        del policy.heads[0].noise
         finish()
         objective = BatchObjective(policy, terms, one.resources)
 
     rows = [term.states.features.select(slice(len(term.states.weights)))[0] for term in terms]
     inputs = [torch.cat(rows).double()]
     assert len(inputs[0]) == steps + replayed
-    noise = torch.tensor(np.concatenate(noises[-len(terms) :]))
+    noise = torch.cat(noises[-len(terms) :])
     q = copy.deepcopy(estimator.target).double()
     old = in_float64(policy)
 
@@ -127,3 +127,45 @@ def test_the_replay_samples_the_latest_steps_only():
     drawn = replay.read("number", replay.sample(200, np.random.default_rng(0)))
     assert set(drawn.tolist()) == {18, 20, 21, 22}
     assert replay.span(14, 20)["number"].tolist() == list(range(14, 20))
+
+
+class Menu(gymnasium.Env):
+    """Two steps. Each choice pays its number, and the mask forbids the best in the second."""
+
+    observation_space = spaces.Discrete(2)
+    action_space = spaces.MultiDiscrete([2, 3])
+
+    def reset(self, *, seed=None, options=None):
+        self.is_second = False
+        return 0, {}
+
+    def step(self, action):
+        assert not (self.is_second and action[1] == 2)
+        ends, self.is_second = self.is_second, True
+        return 1, float(action.sum()), ends, False, {"action_mask": np.int8([1, 1, 1, 1, 0])}
+
+
+def test_discrete_q_and_its_gradient_against_values_worked_by_hand():
+    """The policy stays uniform, so the second step is worth 1."""
+    own = {"return_steps": 1, "hidden_sizes": [32], "minibatches": 40, "replayed_states": 0}
+    limits = {"max_kl": 1e-12}
+    with trainer(
+        Menu, estimator="action_value", action_value=own, gamma=0.5, trust_region=limits
+    ) as one:
+        advance(one, 15)
+        estimator, batch = one.agent.estimator, Batch.of(next_segment(one), CPU)
+        actions = torch.cartesian_prod(torch.arange(2), torch.arange(3))
+        found = estimator.target(
+            one.policy.encoder([torch.zeros(6).long()]), one.policy.heads[0].indicators(actions)
+        )
+        assert found.tolist() == pytest.approx((actions.sum(1) + 0.5).tolist(), abs=0.1)
+
+        spread = estimator.gae.advantages(
+            batch, one.policy.encoder.features(batch.observations), one.resources
+        ).moments.variance.sqrt()
+        terms, finish = estimator.estimate(one.agent.policy, batch, one.resources, lambda _: 1)
+        finish()
+        gradient = BatchObjective(one.agent.policy, terms, one.resources).gradient()
+    # For each logit, the mean over both steps of π(a) · (Q(a) - mean Q).
+    expected = [-1 / 4, 1 / 4, (-1 / 3 - 1 / 4) / 2, (0 + 1 / 4) / 2, (1 / 3 + 0) / 2]
+    assert (gradient[-5:] * spread).tolist() == pytest.approx(expected, abs=0.02)

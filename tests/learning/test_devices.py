@@ -20,6 +20,7 @@ ACTION_VALUE = {"estimator": "action_value", "action_value": {"minibatches": 2, 
 CASES = UPDATE_CASES | {
     "action value": ("Walk-v0", ACTION_VALUE),
     "replayed states": ("Walk-v0", merge(ACTION_VALUE, {"action_value": {"replayed_states": 40}})),
+    "discrete action value": ("Masked-v0", ACTION_VALUE),
     "thin curvature": ("Walk-v0", {"trust_region": {"curvature_fraction": 0.5}}),
 }
 

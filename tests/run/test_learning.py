@@ -83,12 +83,13 @@ def test_observations(kind, fit):
     assert mean_return(trpo.load(policy.run_dir), make()) == 1
 
 
-@pytest.mark.parametrize("by_method", [False, True])
-def test_masks(by_method, fit):
+@pytest.mark.parametrize(("by_method", "estimator"), [(False, "gae"), (True, "action_value")])
+def test_masks(by_method, estimator, fit):
     policy = fit(
         "Masked-v0",
         env_kwargs={"by_method": by_method},
         total_steps=6000,
+        estimator=estimator,
         evaluation={"episodes": 99},
     )
     assert summary(policy.run_dir)["eval_return_mean"] == 0

@@ -32,6 +32,7 @@ CASES = {
     "masks and images": ("Recall-v0", {"env_kwargs": {"image": True, "masked": True}}),
     "action value": ("Walk-v0", ACTION_VALUE),
     "replayed states": ("Walk-v0", merge(ACTION_VALUE, {"action_value": {"replayed_states": 50}})),
+    "discrete action value": ("CartPole-v1", ACTION_VALUE),
     "own code": (lambda: tasks.Walk(), {"network": tasks.Noisy, "wrappers": [tasks.Doubled]}),
 }
 

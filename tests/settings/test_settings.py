@@ -106,7 +106,7 @@ def test_a_file_with_no_settings_is_refused(text):
         ({"num_envs": 2, "workers": 3}, "workers=3 needs num_envs"),
         ({"batch_size": 1e12}, "GiB of memory.*lower batch_size"),
         ({"env": "Acrobot-v1", "backend": "native"}, "no vector environment"),
-        ({"estimator": "action_value"}, "needs real Box actions"),
+        ({"estimator": "action_value", "policy": {"memory": "gru"}}, "can't use policy.memory"),
         ({"stop_at_return": 9, "evaluation": {"episodes": 0}}, "needs evaluations"),
         ({"gama": 1, "sed": 2}, "(?s)no setting gama.*no setting sed"),
         ({"gamma": False}, "gamma can't be False; it must be a number"),
@@ -161,3 +161,11 @@ def test_a_file_that_is_ambiguous_or_too_large_is_refused(text, message):
     Path("mine.yaml").write_text(text)
     with pytest.raises(trpo.UsageError, match=message):
         resolved(config="mine.yaml")
+
+
+def test_q_works_alone_where_no_episode_ends_in_failure():
+    shares = [
+        resolved(env=env, estimator="action_value").action_value.gae_share
+        for env in ("Walk-v0", "Falling-v0")
+    ]
+    assert shares == [0, 0.5]

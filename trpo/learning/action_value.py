@@ -1,37 +1,34 @@
-"""`estimator=action_value`: the surrogate is a learned Q at the policy's reparameterised actions.
+"""`estimator=action_value`: the surrogate is a learned Q at the policy's own actions.
 
-    L = (1 - ν) · mean Q(s, μ(s) + σε) / std(A)  +  ν · the GAE surrogate
+    L = (1 - ν) · mean Q(s, a ~ π(s)) / std(A)  +  ν · the GAE surrogate
 
-The noise ε is drawn once per update, so the line search measures the function that was
-differentiated. Dividing by the advantages' spread puts both terms in the same units.
+For discrete actions the mean over a is exact. A real action is μ(s) + σε, with the noise ε drawn
+once per update, so the line search measures the function that was differentiated.
+Dividing by the advantages' spread puts both terms in the same units.
 Q is the target network: a running average, whose slope carries less of Adam's noise.
 Q needs no recorded action, so s can range over replayed states as well as the batch's.
 """
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from trpo.compute.resources import Resources
-from trpo.distributions import Gaussian, Joint
+from trpo.distributions import Joint
 from trpo.errors import UsageError
 from trpo.learning.batch import Batch
 from trpo.learning.estimator import Estimate, Estimator, Gains, Seeds, Term, finite_loss
 from trpo.learning.gae import AdvantageEstimator, Advantages
+from trpo.learning.q_actions import q_actions
 from trpo.learning.replay import Columns, Replay
 from trpo.learning.states import Rows, States, even_slices
 from trpo.learning.targets import bootstrapped_targets, multi_step_returns
 from trpo.models.critic import Critic
 from trpo.models.encoder import take
-from trpo.models.heads import BoxHead
 from trpo.models.networks import Custom, Network
 from trpo.models.policy import Policy
-
-# Q is flat beyond the bounds, where actions are clipped; this draws stray means back.
-BOUND_PENALTY = 0.1
 
 
 class ActionValueEstimator(Estimator):
@@ -39,18 +36,14 @@ class ActionValueEstimator(Estimator):
 
     def __init__(self, policy: Policy, custom: Custom | None, device: torch.device) -> None:
         super().__init__()
-        space, self.settings = policy.action_space, policy.settings
-        if not isinstance(space, spaces.Box) or space.dtype is None or space.dtype.kind != "f":
-            raise UsageError(
-                f"estimator=action_value needs real Box actions, not {space}; use estimator=gae"
-            )
+        self.settings, self.actions = policy.settings, q_actions(policy)
         if policy.state_size:
             raise UsageError("estimator=action_value can't use policy.memory; use estimator=gae")
         self.gae, own = AdvantageEstimator(policy, custom, device), self.settings.action_value
 
         def make() -> Critic:
-            shape: Any = {"extra_size": _head(policy).output_size, "layer_norm": True}
-            network = Network(policy.encoder, custom, own.hidden_sizes, "relu", 1, **shape)
+            shape: Any = self.actions.network_shape | {"layer_norm": True}
+            network = Network(policy.encoder, custom, own.hidden_sizes, "relu", **shape)
             return Critic(network, own.learning_rate, device)
 
         self.critic, self.target = make(), make()
@@ -67,7 +60,7 @@ class ActionValueEstimator(Estimator):
         finish = self.gae.start_fit(advantages, features, resources, seeds("critic"))
 
         generator, ranks = np.random.default_rng(seeds("action value")), resources.ranks
-        rows = self._rows(_head(policy), batch)
+        rows = self._rows(batch)
         for each in ranks.gather(
             {k: v.cpu() for k, v in rows.items()} if ranks.count > 1 else rows
         ):
@@ -81,36 +74,32 @@ class ActionValueEstimator(Estimator):
         steps = max(advantages.moments.samples, 1)
         total = steps + each_env * self.settings.num_envs
         visited = batch.visited(policy, features, advantages.weights * (steps / total))
-        terms = [self._term(policy, visited, advantages, generator, has_actions=True)]
+        terms = [self._term(visited, advantages, generator, has_actions=True)]
         if each_env:
             numbers = self.replay.sample(each_env * batch.valid.shape[1], generator)
             weights = visited.weights.new_full(numbers.shape, 1 / total)
-            replayed = States(policy.encoder.features(self._observations(policy, numbers)), weights)
-            terms.append(self._term(policy, replayed, advantages, generator, has_actions=False))
+            replayed = self._states(policy, numbers, weights)
+            terms.append(self._term(replayed, advantages, generator, has_actions=False))
         return Estimate(terms, lambda: finish() | {"replay/loss": loss})
 
     def _term(
         self,
-        policy: Policy,
         states: States,
         advantages: Advantages,
         generator: np.random.Generator,
         has_actions: bool,
     ) -> Term:
-        head, share = _head(policy), self.settings.action_value.gae_share
-        noise = torch.from_numpy(head.noise(generator, len(states.weights)))
-        noise = noise.to(states.weights.device)
+        share = self.settings.action_value.gae_share
+        noise = self.actions.noise(generator, len(states.weights))
         scale = (1 - share) * self.target.targets.variance.sqrt() * advantages.moments.inverse_std()
 
         def gains_at(old: Joint, rows: Rows) -> Gains:
             plain = advantages.gains(old, rows) if has_actions and share else None
 
             def gains(new: Joint) -> Tensor:
-                gaussian = cast(Gaussian, new.parts[0])
-                actions = head.clip(gaussian.sample(take(noise, rows)))
+                actions, penalty = self.actions.chosen(new, take(noise, rows))
                 values = scale * self.target.standardized(states.features.select(rows), actions)
-                excess = (gaussian.mean - head.clip(gaussian.mean)).square().sum(1)
-                own = (values - BOUND_PENALTY * excess) * take(states.weights, rows)
+                own = (values - penalty) * take(states.weights, rows)
                 return own if plain is None else own + share * plain(new)
 
             return gains
@@ -119,18 +108,21 @@ class ActionValueEstimator(Estimator):
 
     def _fit(self, policy: Policy, resources: Resources, generator: np.random.Generator) -> Tensor:
         """Regress Q on multi-step targets from the replay, and give the mean loss."""
-        own, head = self.settings.action_value, _head(policy)
+        own = self.settings.action_value
         size, losses = -(-own.minibatch_size // resources.ranks.count), []
         # Inputs and the policy's next actions are prepared for several minibatches at once.
         drawn = self.replay.sample(own.minibatches * size, generator)
         for numbers in drawn.split(size * max(1, resources.chunk_rows // size)):
             inputs = policy.encoder(self._observations(policy, numbers))
             next_numbers = numbers + self.replay.read("to_next", numbers)
-            next_inputs = policy.encoder(self._observations(policy, next_numbers))
-            next_actions = head.clip(_sample(policy, next_inputs, generator))
-            actions, sums, discounts = (
-                self.replay.read(name, numbers) for name in ("actions", "sums", "discounts")
-            )
+            following = self._states(policy, next_numbers, torch.ones_like(numbers))
+            next_inputs = following.features.select(slice(None))
+            with torch.no_grad():
+                next_policy = policy.distribution(policy.network(next_inputs)[0], following.masks)
+                noise = self.actions.noise(generator, len(numbers))
+                next_actions, _ = self.actions.chosen(next_policy, noise)
+            actions = self.actions.taken(self.replay, numbers)
+            sums, discounts = (self.replay.read(name, numbers) for name in ("sums", "discounts"))
             for part in even_slices(len(numbers), size):
                 with torch.no_grad():
                     next_values = self.target([x[part] for x in next_inputs], next_actions[part])
@@ -143,7 +135,7 @@ class ActionValueEstimator(Estimator):
         resources.ranks.average([*self.critic.fitted_tensors(), self.target.flat])
         return torch.stack(losses).mean()
 
-    def _rows(self, head: BoxHead, batch: Batch) -> Columns:
+    def _rows(self, batch: Batch) -> Columns:
         """One row per observation. `to_next` leads from a step to where its target goes on from."""
         sums, discounts, last = multi_step_returns(
             batch.rewards,
@@ -154,12 +146,14 @@ class ActionValueEstimator(Estimator):
         )
         total = len(batch.observations[0])
         numbers = torch.arange(batch.size, device=sums.device)
-        steps = {
-            "actions": head.clip(batch.samples[0]),
+        next_rows = batch.next_rows.gather(0, last)
+        # The rows after the steps have no masks, and so no policy to go on with.
+        has_target = (next_rows < batch.size) | (discounts == 0) | (batch.masks is None)
+        steps = self.actions.columns(batch) | {
             "sums": sums.flatten(),
             "discounts": discounts.flatten(),
-            "to_next": batch.next_rows.gather(0, last).flatten() - numbers,
-            "is_step": batch.valid.flatten(),
+            "to_next": next_rows.flatten() - numbers,
+            "is_step": (batch.valid & has_target).flatten(),
         }
         rows = {
             name: torch.cat((values, values.new_zeros(total - batch.size, *values.shape[1:])))
@@ -171,6 +165,13 @@ class ActionValueEstimator(Estimator):
         leaves = range(len(policy.encoder.parts))
         return [self.replay.read(f"observations.{i}", numbers) for i in leaves]
 
+    def _states(self, policy: Policy, numbers: Tensor, weights: Tensor) -> States:
+        observations = self._observations(policy, numbers)
+        masks = ~self.replay.read("forbidden", numbers) if policy.mask_reader.size else None
+        return States(
+            policy.encoder.features(observations), weights, policy.legal(observations, masks)
+        )
+
     @staticmethod
     def memory_needs(policy: Policy) -> dict[str, int]:
         row_bytes = sum(values.nbytes for values in policy.encoder.reader.blank(1))
@@ -180,14 +181,3 @@ class ActionValueEstimator(Estimator):
 
     def stored(self) -> dict[str, Any]:
         return self.gae.stored() | {"action_value": {"critic": self.critic, "target": self.target}}
-
-
-@torch.no_grad()
-def _sample(policy: Policy, inputs: list[Tensor], generator: np.random.Generator) -> Tensor:
-    head, (outputs, _) = _head(policy), policy.network(inputs)
-    noise = torch.from_numpy(head.noise(generator, len(outputs))).to(outputs.device)
-    return head.distribution(outputs, None).sample(noise)
-
-
-def _head(policy: Policy) -> BoxHead:
-    return cast(BoxHead, policy.heads[0])

@@ -30,7 +30,11 @@ class Dataset(NamedTuple):
 
 
 class Critic(StoredModule):
-    """V(s), V(s, memory) or Q(s, a), according to the `extra` input that its network takes."""
+    """V(s), V(s, memory) or Q(s, a), according to the `extra` input that its network takes.
+
+    A network with several outputs has a value and then one advantage for each discrete choice.
+    `extra` weighs those: indicators give Q(s, a), and probabilities its mean under a policy.
+    """
 
     first_moment: Tensor
     second_moment: Tensor
@@ -53,7 +57,10 @@ class Critic(StoredModule):
         self.flat = share_storage(self.weights)
 
     def standardized(self, inputs: Sequence[Tensor], extra: Tensor | None) -> Tensor:
-        return self.network(inputs, extra)[0].squeeze(-1)
+        if self.network.output.out_features == 1:
+            return self.network(inputs, extra)[0].squeeze(-1)
+        outputs, _ = self.network(inputs)
+        return outputs[..., 0] + (outputs[..., 1:] * extra).sum(-1)
 
     def forward(self, inputs: Sequence[Tensor], extra: Tensor | None) -> Tensor:
         """Values in the reward's units, as float64."""
@@ -64,15 +71,16 @@ class Critic(StoredModule):
         """Refresh the targets' statistics, and the output layer so that no value changes."""
         statistics, output = self.targets, self.network.output
         is_first = statistics.samples == 0
-        old_std, old_bias = statistics.variance.sqrt(), statistics.restore(output.bias)
+        old_std, old_bias = statistics.variance.sqrt(), statistics.restore(output.bias[:1])
         # Returns that were once far larger would leave the present ones below the critic's noise.
         size = new_targets.mean.square() + new_targets.variance
         is_stale = (statistics.variance > STALE_RATIO**2 * size) & (size > 0)
         statistics.samples.masked_fill_(is_stale, STALE_WEIGHT * new_targets.samples)
         statistics.update(new_targets)
         output.weight.mul_(old_std * statistics.scale)
+        output.bias.mul_(old_std * statistics.scale)
         # A new critic has no values worth keeping, and starts at the targets' mean.
-        output.bias.copy_(statistics(old_bias).masked_fill(is_first, 0))
+        output.bias[:1].copy_(statistics(old_bias).masked_fill(is_first, 0))
 
     def regress(self, inputs: Sequence[Tensor], extra: Tensor | None, targets: Tensor) -> Tensor:
         """One Adam step towards standardised `targets`. Returns the loss before it."""

@@ -41,6 +41,18 @@ class Head(StoredModule):
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         return generator.gumbel(size=(rows, *self.noise_shape)).astype(np.float32)
 
+    def flat(self, values: Tensor) -> Tensor:
+        """One number for each choice of a discrete leaf, in the order of a flat mask."""
+        return values
+
+    def probabilities(self, distribution: Any) -> Tensor:
+        return self.flat(distribution.log_probs.exp())
+
+    def indicators(self, samples: Tensor) -> Tensor:
+        """1 at each choice that was made."""
+        choices = torch.arange(self.noise_shape[-1], device=samples.device)
+        return self.flat((samples.unsqueeze(-1) == choices).float())
+
     def _constant(self, name: str, value: Any) -> None:
         self.register_buffer(name, torch.from_numpy(np.array(value)), persistent=False)
 
@@ -66,6 +78,7 @@ class MultiDiscreteHead(Head):
     starts: Tensor
     columns: Tensor
     real: Tensor
+    real_places: Tensor
 
     def __init__(self, leaf: Leaf) -> None:
         super().__init__(leaf)
@@ -75,6 +88,7 @@ class MultiDiscreteHead(Head):
         choice, first = np.arange(counts.max()), (counts.cumsum() - counts)[:, None]
         self._constant("starts", starts)
         self._constant("real", choice < counts[:, None])
+        self._constant("real_places", np.flatnonzero(choice < counts[:, None]))
         self._constant("columns", first + np.minimum(choice, counts[:, None] - 1))
 
     def distribution(self, outputs: Tensor, mask: Tensor | None) -> Categorical:
@@ -83,6 +97,9 @@ class MultiDiscreteHead(Head):
 
     def to_environment(self, samples: Tensor) -> Tensor:
         return super().to_environment(samples + self.starts)
+
+    def flat(self, values: Tensor) -> Tensor:
+        return values.flatten(-2).index_select(-1, self.real_places)
 
 
 class MultiBinaryHead(Head):
@@ -94,6 +111,9 @@ class MultiBinaryHead(Head):
 
     def distribution(self, outputs: Tensor, mask: Tensor | None) -> Bernoulli:
         return Bernoulli(outputs, None if mask is None else mask.unflatten(-1, self.noise_shape))
+
+    def flat(self, values: Tensor) -> Tensor:
+        return values.flatten(-2)
 
 
 class BoxHead(Head):

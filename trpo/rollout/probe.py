@@ -25,6 +25,7 @@ from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault, reset
 from trpo.environments.generators import generator_state, set_generator_state
 from trpo.environments.interface import Interface
+from trpo.environments.pools import End
 from trpo.environments.single import SinglePool
 from trpo.environments.spaces import Array
 from trpo.errors import FAILURES, RunError, UsageError
@@ -35,6 +36,7 @@ from trpo.settings.layers import settings_from
 MOST_STEPS, MOST_SECONDS = 100, 0.3
 # Short episodes can agree by chance, so they are repeated more often.
 FEWEST_REPEATS, MOST_REPEATS, ENOUGH_STEPS = 3, 16, 48
+SEARCH_STEPS = 1000
 STATISTIC = re.compile(r"mean|average|avg|var|std|rms|scale|norm", re.IGNORECASE)
 
 
@@ -50,9 +52,13 @@ class Findings:
     """The name of a wrapper whose running statistics change what it passes on."""
     fingerprint: str = ""
     """Tells apart tasks that have no name."""
+    is_endless: bool = False
+    """Whether random play, if it was tried, terminated no episode."""
 
 
-def probe(factory: EnvFactory, stack: ExitStack, needs_copies: bool = True) -> Findings:
+def probe(
+    factory: EnvFactory, stack: ExitStack, needs_copies: bool = True, seeks_end: bool = False
+) -> Findings:
     """An environment of which there is only one stays open until `stack` closes."""
     if factory.is_vector_only:
         env = factory.make_vector("native", [0], 1)
@@ -84,6 +90,8 @@ def probe(factory: EnvFactory, stack: ExitStack, needs_copies: bool = True) -> F
         # Training will meet any fault again, and can then say where it was and save the run.
         with suppress(Fault):
             findings = _examine(findings, env, other)
+            if seeks_end:
+                findings = replace(findings, is_endless=not _Player(findings, env).terminates())
         if change := findings.interface.change(Interface.of(env)):
             raise UsageError(f"the spaces of {factory.name} change as it runs: {change}")
         if findings.only_one or not needs_copies:
@@ -122,12 +130,23 @@ class _Player:
         seed_global_generators("probe")
         rows = [np.concatenate([[0], *(values.ravel() for values in pool.observations)])]
         while pool.running and len(rows) <= (self.steps or MOST_STEPS):
-            self.actor.step([torch.from_numpy(h.noise(generator, 1)) for h in self.policy.heads])
+            self._step(generator)
             rows.append(np.concatenate([pool.rewards, *(x.ravel() for x in pool.observations)]))
             if not self.steps and time.monotonic() > started + MOST_SECONDS:
                 self.steps = len(rows) - 1
         self.steps = self.steps or MOST_STEPS
         return np.array(rows, np.float32 if rows[0].size > 1000 else float)
+
+    def terminates(self) -> bool:
+        """Whether random play comes to an end that is no time limit."""
+        generator = stream("probe")
+        self.pool.plays_on = True
+        self.pool.reset([3])
+        return any(end.terminated for _ in range(SEARCH_STEPS) for end in self._step(generator))
+
+    def _step(self, generator: np.random.Generator) -> list[End]:
+        noise = [torch.from_numpy(head.noise(generator, 1)) for head in self.policy.heads]
+        return self.actor.step(noise)[1]
 
     def repeats(self, rewind: Callable[[], Any] = lambda: None) -> list[Array]:
         """Plain episodes that all begin from the same state of `np_random`."""

@@ -82,7 +82,8 @@ def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> P
 
 def _probe(settings: Settings, code: UserCode, stack: ExitStack) -> Findings:
     needs_copies = settings.num_envs > 1 or settings.evaluation.episodes > 0
-    return probe(code.factory(settings), stack, needs_copies)
+    seeks_end = bool(packaged(f"{settings.estimator}/endless"))
+    return probe(code.factory(settings), stack, needs_copies, seeks_end)
 
 
 def _require_copies(findings: Findings, settings: Settings) -> None:
@@ -123,8 +124,10 @@ def new_plan(
     if pretrained:
         pretrained.interface.require_same(findings.interface)
 
-    names = [f"spaces/{kind}" for kind in _kinds(findings.factory, findings.interface)]
-    names += [f"{asked.estimator}/defaults", presets[0]]
+    kinds = _kinds(findings.factory, findings.interface)
+    names = [f"spaces/{kind}" for kind in kinds]
+    own = ["defaults", "endless" if findings.is_endless else "", kinds[0]]
+    names += [*(f"{asked.estimator}/{name}" for name in own), presets[0]]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
     inherited = [packaged(name) for name in (*names, presets[1])]
