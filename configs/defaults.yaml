@@ -3,10 +3,17 @@ env_kwargs: {}               # arguments for the environment: env_kwargs.size=9
 wrappers: []                 # innermost first: [FlattenObservation,{_target_:pkg.Wrap,size:3}]
 network: null                # your own torch module, as module:Class
 preset: auto                 # none skips the environment's preset
+recipe: auto                 # auto fits the values below to the task; none keeps them
+
+metrics: {}                  # keys of info to log: metrics.fuel=sum (or mean, last, max, min)
+constraints: {}              # limits on an episode's expected sum of a key: constraints.cost=25
+callbacks: []                # functions called after each update, as module:name
+trackers: []                 # also log to these: [wandb,mlflow]
 
 seed: 0
+seeds: null                  # a run for each, side by side, inside run_dir: [0,1,2]
 total_steps: 1_000_000       # budget in environment steps, rounded up to whole batches
-stop_at_return: null         # stop once an evaluation reaches this
+stop_at_return: null         # stop once evaluation.metric reaches this
 
 run_dir: null                # default: a new folder under runs/; with -m, the jobs' parent
 resume: null                 # a run to continue; auto continues run_dir, or starts it
@@ -15,6 +22,7 @@ trust_code: false            # let a stored run import the modules that it names
 
 num_envs: 16                 # environments in all
 batch_size: 2048             # environment steps per update in all
+stagger_steps: 0             # spread the copies' first episodes over this many steps
 workers: auto                # processes that collect; 1 is in-process
 threads: auto                # threads that share the update
 backend: auto                # auto, gymnasium, native or envpool
@@ -22,10 +30,15 @@ device: auto                 # auto, cpu, cuda or cuda:N
 
 gamma: 0.99
 gae_lambda: 0.95
+max_gamma: null              # let gamma rise to this while long traces add little noise
+max_gae_lambda: null         # the same for gae_lambda
 entropy_bonus: 0.0           # weight of the entropy beside standardised advantages
+final_entropy_bonus: null    # where its linear schedule ends; null keeps it constant
+rest_when_solved: false      # no update when every step earned one positive reward and none failed
 normalize_observations: true
+largest_table: 16384         # a Discrete observation with more values shares its rows of weights
 clip_rewards: false          # learn from rewards clipped to [-1, 1]; logged returns stay raw
-estimator: gae               # gae, or action_value for Box actions
+estimator: gae               # gae, or action_value for more return from each step
 
 trust_region:
   max_kl: 0.01               # limit on the mean KL(old || new) of one step
@@ -33,6 +46,7 @@ trust_region:
   cg_iterations: 10
   cg_tolerance: 0.01         # relative residual at which to stop; 0 runs every iteration
   damping: 0.1               # added to the Hessian's diagonal
+  relative_damping: false    # multiply the damping by the mean of 1/σ² over Box actions
   curvature_fraction: 1.0    # share of the batch whose KL the Hessian is taken of
   backtrack_factor: 0.8
   max_backtracks: 10
@@ -45,6 +59,9 @@ policy:
   sequence_length: null      # steps that memory learns over; null: batch_size / num_envs
   log_std: -0.5              # starting noise of Box actions, whose bounds are at -1 and 1
   final_log_std: null        # where a linear schedule of it ends; null learns it
+  min_log_std: null          # a floor under the learned noise
+  action_range: null         # treat wider bounds as if they lay this far from zero
+  observation_keys: null     # the keys of a Dict observation that it reads; null: all
 
 critic:
   hidden_sizes: [64, 64]
@@ -53,6 +70,10 @@ critic:
   epochs: 5
   minibatch_size: 256
   learning_rate: 0.001
+  final_learning_rate: null  # where its linear schedule ends; null keeps it constant
+  refresh_targets: false     # compute the returns anew before each epoch
+  forgetting: 0.0            # the least weight of each batch in the targets' statistics
+  observation_keys: null
 
 action_value:                # used by estimator=action_value
   hidden_sizes: [128, 128]
@@ -67,9 +88,14 @@ action_value:                # used by estimator=action_value
 
 evaluation:
   every: 100_000             # steps between evaluations; null: only at the end
-  episodes: 10               # deterministic episodes; 0 turns evaluation off
+  episodes: 10               # in each; 0 turns evaluation off
   max_steps: null            # cap on an episode; null: its time limit, or else 30,000
   animation: false           # put one episode of each evaluation in TensorBoard
+  deterministic: true        # false samples the actions
+  metric: return             # what best, stop_at_return and sweepers go by: return, or a metric
+  env: null                  # another environment to evaluate in; null: training's own
+  env_kwargs: null           # laid over training's
+  wrappers: null
 
 checkpoint:
   every: 100_000             # steps between checkpoints; five minutes also bring one

@@ -126,7 +126,7 @@ def replay() -> Rows:
 def checkpoint_pause(env: str) -> tuple[float, float]:
     """The longest wait between two updates, which is the first checkpoint, and the time before."""
     import trpo
-    from trpo.run.training import Update
+    from trpo.run.callbacks import Update
 
     spans = []
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -14,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from trpo.compute.host import borrowed_process
 from trpo.compute.ranks import Ranks
+from trpo.learning.estimator import Context
 from trpo.run.plan import make_plan
 from trpo.run.trainer import Trainer
 from trpo.run.user_code import UserCode
@@ -106,6 +108,10 @@ def advance(one, updates=1):
     for _ in range(updates):
         one.update(one.collect())
     return one.state.reports[0].scalars
+
+
+def context(one, progress=0.5, **resources):
+    return Context(replace(one.resources, **resources), lambda _: 1, progress)
 
 
 def next_segment(one):

@@ -191,6 +191,36 @@ class Worsening(Walk):
         return super().reset(seed=seed)
 
 
+class Shop(Walk):
+    """It reports on itself, and has a level that scales its rewards."""
+
+    def __init__(self, level=1.0, **arguments):
+        super().__init__(**arguments)
+        self.level, self.maps = level, []
+
+    def load_map(self, name, bonus=0.0):
+        self.maps.append(name)
+        self.level += bonus
+        return f"{name} {len(self.maps)}"
+
+    def step(self, action):
+        observation, reward, terminated, truncated, _ = super().step(action)
+        info = {"time": self.time, "cost": float(np.square(action).sum())}
+        info["stats"] = {"level": self.level}
+        if truncated:
+            info["is_success"] = bool(abs(self.position).sum() < 0.3)
+        return observation, reward * self.level, terminated, truncated, info
+
+
+def harder(update):
+    """A curriculum that changes the level in the middle of episodes."""
+    if update.steps == 128:
+        update.set_attr("level", 2.0)
+    if update.steps == 256:
+        update.log("mine/maps", len(update.call("load_map", "hills", bonus=0.5)))
+        update.save("level-1")
+
+
 class Doubled(gymnasium.RewardWrapper):
     def __init__(self, env, factor=2):
         super().__init__(env)
@@ -217,7 +247,7 @@ class Noisy(torch.nn.Module):
         return self.layers(inputs)
 
 
-for task in (Recall, Masked, Walk, Faulty, Falling, Worsening):
+for task in (Recall, Masked, Walk, Faulty, Falling, Worsening, Shop):
     gymnasium.register(f"{task.__name__}-v0", task)
 gymnasium.register("Counter-v0", Counter, vector_entry_point=counters)
 gymnasium.register("OnlyVector-v0", vector_entry_point=counters)

@@ -75,6 +75,8 @@ class Solution(NamedTuple):
     """‖b - Ax‖ / ‖b‖."""
     iterations: Tensor
     """How many iterations moved x."""
+    product: Tensor
+    """Ax."""
 
 
 def conjugate_gradient(
@@ -109,6 +111,7 @@ def conjugate_gradient(
         taken += active
         active = active & (squared > enough)
 
-    curvature = solution.dot(target - residual).double() * scale.double() ** 2
+    reached = target - residual
+    curvature = solution.dot(reached).double() * scale.double() ** 2
     relative_residual = (squared / initial.clamp(min=tiny)).sqrt()
-    return Solution(solution * scale, curvature, relative_residual, taken)
+    return Solution(solution * scale, curvature, relative_residual, taken, reached * scale)

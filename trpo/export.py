@@ -2,7 +2,7 @@
 
 run=FOLDER           the run
 output=FILE.onnx     default: policy.onnx in the run's folder
-checkpoint=auto      the policy that ships; or latest, or best
+checkpoint=auto      the policy that ships; or latest, best, or a name that a callback saved
 network=             the run's own network, named again
 trust_code=false     true lets the run import the network that it names
 """
@@ -10,7 +10,6 @@ trust_code=false     true lets the run import the network that it names
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import trpo
 from trpo.cli.arguments import read_options
@@ -22,7 +21,7 @@ from trpo.settings.schema import Validated
 class Options(Validated):
     run: str
     output: str | None = None
-    checkpoint: Literal["auto", "latest", "best"] = "auto"
+    checkpoint: str = "auto"
     network: str | None = None
     trust_code: bool = False
 

@@ -3,7 +3,7 @@
   runs=FOLDER          searched for runs at any depth; several as [one,two]
   output=curves.png    or .svg or .pdf
   x=steps              or seconds
-  tag=episode/return   any TensorBoard tag, such as eval/return
+  tag=episode/return   any TensorBoard tag, such as eval/return or episode/is_success
   csv=FILE.csv         also write the table of final scores
 
 Runs that differ only in their seed form one curve, with a 95% bootstrap interval.

@@ -1,6 +1,7 @@
 """The TRPO step: maximise the surrogate L(θ) subject to KL(old ‖ θ) ≤ δ."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -19,8 +20,8 @@ class Objective(Protocol):
     def curvature(self) -> Product:
         """v ↦ Hv, for the Hessian H of the KL at the old policy."""
 
-    def measure(self) -> tuple[float, float]:
-        """L(θ) - L(old) and KL(old ‖ θ), over the whole batch."""
+    def measure(self) -> Sequence[float]:
+        """L(θ) - L(old), KL(old ‖ θ) and the change in any cost, over the whole batch."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,15 @@ def line_search(
     objective: Objective,
     max_kl: float,
     settings: TrustRegionSettings,
+    is_acceptable: Callable[[float, list[float]], bool] = lambda improvement, _: improvement > 0,
 ) -> Step:
     """Keep the longest shrunken step that improves the surrogate within the real KL limit."""
     old = parameters.clone()
     for backtracks in range(settings.max_backtracks + 1):
         fraction = settings.backtrack_factor**backtracks
         parameters.copy_(old.add(full_step, alpha=fraction))
-        improvement, kl = objective.measure()
-        if 0 < improvement < math.inf and kl <= max_kl:
+        improvement, kl, *cost_changes = objective.measure()
+        if kl <= max_kl and math.isfinite(improvement) and is_acceptable(improvement, cost_changes):
             ratio = improvement / (fraction * predicted) if predicted > 0 else 0.0
             return Step(None, kl, improvement, ratio, backtracks)
     parameters.copy_(old)

@@ -4,3 +4,6 @@ batch_size: 1024
 trust_region: {max_kl: 0.04, final_max_kl: 0.01}
 # Scheduled, because Q is highest with no noise, yet needs noise to be learned.
 policy: {log_std: -0.7, final_log_std: -1.9}
+# Replayed targets keep the discount that they were made with.
+max_gamma: null
+max_gae_lambda: null

@@ -1,3 +1,4 @@
+recipe: none
 num_envs: 8
 trust_region: {max_kl: 0.04, final_max_kl: 0.005, cg_iterations: 15}
 # With eight noisy joints, the critic's bias costs less than long traces' variance.

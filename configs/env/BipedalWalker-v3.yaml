@@ -1,3 +1,4 @@
+recipe: none
 total_steps: 2_000_000
 num_envs: 8
 gae_lambda: 0.9

@@ -1,3 +1,4 @@
+recipe: none
 total_steps: 500_000
 # The luck of the cards is most of each return, so steps need many hands, and must shrink.
 batch_size: 8192

@@ -1,3 +1,4 @@
+recipe: none
 num_envs: 8
 # Many small steps: large ones often settle on a gait worth a third as much.
 batch_size: 1024

@@ -1,3 +1,4 @@
+recipe: none
 num_envs: 8
 # Once it stops falling, a smaller batch holds too few falls to learn from.
 batch_size: 4096

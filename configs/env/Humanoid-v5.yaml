@@ -1,3 +1,4 @@
+recipe: none
 num_envs: 8
 batch_size: 1024
 # 348 inputs leave many directions that one batch says little about, hence more damping.

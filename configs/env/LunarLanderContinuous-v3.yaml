@@ -1,3 +1,4 @@
+recipe: none
 batch_size: 4096
 # The bonus for coming to rest arrives hundreds of steps after the approach.
 gamma: 0.995

@@ -1,3 +1,4 @@
+recipe: none
 total_steps: 700_000
 # The first success is rare, and a larger batch is likelier to hold one.
 batch_size: 4096

@@ -1,3 +1,4 @@
+recipe: none
 total_steps: 300_000
 # Whole episodes and wide noise, to reach the flag before learning that standing still is free.
 num_envs: 8

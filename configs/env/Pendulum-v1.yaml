@@ -1,3 +1,4 @@
+recipe: none
 total_steps: 300_000
 batch_size: 4096
 # A swing-up takes about 40 steps.

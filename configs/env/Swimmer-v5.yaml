@@ -1,3 +1,4 @@
+recipe: none
 # Each batch is two whole episodes.
 num_envs: 2
 batch_size: 2000

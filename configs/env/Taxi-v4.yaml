@@ -1,3 +1,4 @@
+recipe: none
 total_steps: 400_000
 # Short episodes and exact states suit short traces.
 gae_lambda: 0.8

@@ -1,3 +1,4 @@
+recipe: none
 num_envs: 8
 # With a shorter horizon or less noise, it often learns to lunge forward and fall.
 gamma: 0.995

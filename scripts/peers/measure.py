@@ -56,6 +56,7 @@ def trpo_settings(work: Work) -> list[str]:
     settings = {
         "env": work.env,
         "preset": "none",
+        "recipe": "none",
         "seed": 0,
         "total_steps": work.steps,
         "backend": "auto" if work.images else "gymnasium",

@@ -8,7 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from learning.test_update import in_float64
-from support import advance, next_segment, trainer
+from support import advance, context, next_segment, trainer
 from torch.testing import assert_close
 
 from trpo.learning.batch import Batch
@@ -85,7 +85,7 @@ def test_the_line_search_measures_the_surrogate_that_was_differentiated(share, r
         advantages, steps, noises = estimate.standardized, batch.size, []
         draw = estimator.actions.noise
         estimator.actions.noise = lambda *a: noises.append(draw(*a)) or noises[-1]
-        terms, finish = estimator.estimate(policy, batch, one.resources, lambda _: 1)
+        terms, finish = estimator.estimate(policy, batch, context(one))
         finish()
         objective = BatchObjective(policy, terms, one.resources)
 
@@ -163,7 +163,7 @@ def test_discrete_q_and_its_gradient_against_values_worked_by_hand():
         spread = estimator.gae.advantages(
             batch, one.policy.encoder.features(batch.observations), one.resources
         ).moments.variance.sqrt()
-        terms, finish = estimator.estimate(one.agent.policy, batch, one.resources, lambda _: 1)
+        terms, finish = estimator.estimate(one.agent.policy, batch, context(one))
         finish()
         gradient = BatchObjective(one.agent.policy, terms, one.resources).gradient()
     # For each logit, the mean over both steps of π(a) · (Q(a) - mean Q).

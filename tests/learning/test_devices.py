@@ -4,7 +4,7 @@ import pytest
 import torch
 from compute.test_ranks import WALK, torchrun
 from learning.test_update import CASES as UPDATE_CASES
-from support import advance, assert_same_run, next_segment, saved_steps, scalars, trainer
+from support import advance, assert_same_run, context, next_segment, saved_steps, scalars, trainer
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -77,7 +77,7 @@ def test_no_tensor_is_made_on_the_wrong_device(case, monkeypatch):
         advance(one)
         segment = next_segment(one)
         with OnlyMeta():
-            step, _ = twin_on(one, "meta", settings).update(segment, 1, 0.5, one.resources)
+            step, _ = twin_on(one, "meta", settings).update(segment, context(one))
     assert step.rejection is None
 
 
@@ -94,7 +94,7 @@ def test_a_gpu_takes_the_cpus_update(case):
     with trainer(env, threads=1, **settings) as one:
         advance(one, 2)
         segment, twin = next_segment(one), twin_on(one, "cuda", settings)
-        steps = [agent.update(segment, 2, 0.5, one.resources)[0] for agent in (one.agent, twin)]
+        steps = [agent.update(segment, context(one))[0] for agent in (one.agent, twin)]
     assert steps[0].rejection is steps[1].rejection is None
     assert steps[1].kl == pytest.approx(steps[0].kl, rel=1e-2)
     assert_close(

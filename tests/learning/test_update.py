@@ -8,7 +8,7 @@ import pytest
 import tasks
 import torch
 from gymnasium import spaces
-from support import advance, next_segment, trainer
+from support import advance, context, next_segment, trainer
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
@@ -50,7 +50,7 @@ def objective_for(one, segment, fraction=1.0, **resources):
     resources = replace(one.resources, background=lambda task: task, **resources)
     batch = Batch.of(segment, one.agent.device)
     terms, _ = copy.deepcopy(one.agent.estimator).estimate(
-        one.agent.policy, batch, resources, lambda _: 1
+        one.agent.policy, batch, context(one)._replace(resources=resources)
     )
     return BatchObjective(one.agent.policy, terms, resources, curvature_fraction=fraction)
 
@@ -169,7 +169,7 @@ def test_the_logged_kl_is_the_real_one(case):
     with trainer(env, **settings) as one:
         advance(one, 2)
         segment, old = next_segment(one), in_float64(one.policy)
-        step, _ = one.agent.update(segment, 2, 256 / one.policy.settings.total_steps, one.resources)
+        step, _ = one.agent.update(segment, context(one, 256 / one.policy.settings.total_steps))
     new = in_float64(one.policy)
     new.encoder = old.encoder
     pairs = zip(stepwise(old, segment), stepwise(new, segment), strict=True)

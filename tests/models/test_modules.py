@@ -29,7 +29,9 @@ def policy(request, fit):
 
 
 def inputs_for(policy, rows):
-    arrays, _ = policy.encoder.reader.read_rows(samples(policy.observation_space, rows))
+    arrays, _ = policy.encoder.reader.read_rows(
+        samples(policy.observation_space, rows), policy.read_leaves
+    )
     return [torch.from_numpy(array) for array in arrays], torch.randn(rows, policy.state_size)
 
 

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +17,6 @@ from trpo.environments.factory import EnvFactory
 from trpo.learning.batch import Batch
 from trpo.rollout import episodes
 from trpo.run.layout import _workers
-from trpo.run.user_code import UserCode
 
 
 @pytest.mark.parametrize("terminates", [False, True])
@@ -49,14 +47,13 @@ def test_episodes_of_known_length_on_each_backend(backend, fit):
 
 @pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize("mode", [None, "NextStep", "SameStep", "Disabled"])
-def test_a_named_signal_reaches_the_batch_and_the_episode_totals(mode, workers, monkeypatch):
-    make = UserCode.factory
-    monkeypatch.setattr(UserCode, "factory", lambda *a: replace(make(*a), info_keys=["wear"]))
+def test_a_named_signal_reaches_the_batch_and_the_episode_totals(mode, workers):
     env, kwargs = ("OnlyVector-v0", {"mode": mode}) if mode else ("Counter-v0", {})
-    with trainer(env, env_kwargs=kwargs, workers=workers) as one:
+    with trainer(env, env_kwargs=kwargs, workers=workers, metrics={"wear": "sum"}) as one:
         assert advance(one, 2)["episode/wear"] == 40
         batch = Batch.of(next_segment(one), one.agent.device)
-    assert torch.equal(batch.signals["wear"], 10 * batch.rewards * (batch.rewards != 2))
+    wear = batch.signals["info.wear"].nan_to_num(0)
+    assert torch.equal(wear, 10 * batch.rewards * (batch.rewards != 2))
 
 
 def test_atari_is_preprocessed_alike_singly_and_vectorised():
@@ -170,12 +167,19 @@ def test_episode_totals_against_a_plain_count(seed):
     found = []
     for part in np.split(np.arange(20), 5):
         nothing = np.zeros((1, 1, 0))
-        signals = {"cost": rewards[part], "length": np.ones((4, 1), bool)}
+        signals = {"reward": rewards[part], "length": np.ones((4, 1), bool)}
         outcome = episodes.Outcome(
-            signals, ended[part], [rewards[part]], [], nothing, np.array([[None]]), ended
+            signals,
+            ended[part],
+            ended[part],
+            [rewards[part]],
+            [],
+            nothing,
+            np.array([[None]]),
+            ended,
         )
-        books, totals = books.advance(outcome)
-        found += zip(totals["cost"], totals["length"], strict=True)
+        books, totals = books.advance(outcome, {})
+        found += zip(totals["return"], totals["length"], strict=True)
     *whole, rest = np.split(rewards[:, 0], np.flatnonzero(ended) + 1)
     assert found == [(each.sum(), len(each)) for each in whole]
     assert len(books.log) == max(1, -(-len(rest) // 4))

@@ -13,7 +13,7 @@ from support import assert_same_run, scalars, summary
 import trpo
 from trpo import evaluate
 from trpo.environments.factory import EnvFactory
-from trpo.rollout.probe import probe
+from trpo.rollout.probe import Needs, probe
 
 SEQUENTIAL = ["rewinds", "rewinds, noisy", "rewinds, unseen", "goes on", "own", "own np_random"]
 INDEPENDENT = ["np_random", "own seeded generator"]
@@ -155,5 +155,5 @@ def test_an_action_space_that_grows(fit):
 def test_a_physics_engines_caches_are_no_order_of_episodes():
     pytest.importorskip("Box2D")
     with ExitStack() as stack:
-        findings = probe(EnvFactory("BipedalWalker-v3", {}), stack)
+        findings = probe(EnvFactory("BipedalWalker-v3", {}), stack, Needs())
     assert not (findings.factory.is_sequential or findings.only_one)

@@ -65,7 +65,7 @@ def assert_same_history(first, second):
 def test_stopped_in_an_update_and_in_an_evaluation(case, fit, monkeypatch):
     env, settings = CASES[case]
     fit(env, run_dir="whole", **SCHEDULED, **settings)
-    for stop in [(Agent, "update", 1), (Agent, "update", 4), (Selector, "_best_returns", 2)]:
+    for stop in [(Agent, "update", 1), (Agent, "update", 4), (Selector, "_best_scores", 2)]:
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             interrupt_after(patch, *stop)
             fit(env, run_dir="broken", resume="auto", **SCHEDULED, **settings)

@@ -90,7 +90,12 @@ def _read(arguments: list[str], known: list[str]) -> tuple[list[str], Path | Non
                 unknown.append(key)
             overrides.append(argument)
             continue
-        is_swept = is_sweep and "," in value and key != "run_dir" and not os.path.exists(value)
+        is_swept = (
+            is_sweep
+            and "," in re.sub(r"\[[^][]*\]", "", value)
+            and key != "run_dir"
+            and not os.path.exists(value)
+        )
         if key == "run_dir" and value != "null":
             parent = Path(unquoted(value)).expanduser()
         if key.split(".")[0] in layers.CHANGEABLE and not is_swept and "(" not in value[:9]:
@@ -114,8 +119,9 @@ def _configure_hydra(sweep: Path | None, unchanging: list[str]) -> None:
 def _given(composed: DictConfig) -> Layer:
     values: Any = OmegaConf.to_container(composed, resolve=True)
     typed: Any = OmegaConf.to_container(composed)
-    for key in {"env_kwargs", "wrappers"} & set(values):
-        values[key] = _with_variables_unread(typed[key], values[key], typed)
+    for group, as_typed in ((values, typed), (values.get("evaluation"), typed.get("evaluation"))):
+        for key in {"env_kwargs", "wrappers"} & set(group if isinstance(group, dict) else ()):
+            group[key] = _with_variables_unread(as_typed[key], group[key], typed)
     given = {key: value for key, value in dotted(values) if value != MISSING}
     # Checked here so that a mistake is reported before torch is imported.
     layers.settings_from(with_file(given := nested(given)))
@@ -165,16 +171,17 @@ def job(composed: DictConfig, earlier: Container[str] = ()) -> float | None:
             given["resume"] = given.get("resume") or "auto"
 
         import_torch()
-        from trpo.run.training import train
+        from trpo.run.seeds import mean_score, train_seeds
         from trpo.run.user_code import UserCode
 
         try:
-            return train(given, UserCode())[1]
+            return mean_score(train_seeds(given, UserCode()))
         except FolderTaken:
             if name is None or name in earlier:
                 raise
         # A sweeper has drawn the same point twice.
-        return train(given | {"run_dir": f"{given['run_dir']}_{context.job.num}"}, UserCode())[1]
+        given["run_dir"] += f"_{context.job.num}"
+        return mean_score(train_seeds(given, UserCode()))
     except (UsageError, RunError) as error:
         if not is_sweep:
             raise _Unreported(error) from None

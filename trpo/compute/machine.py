@@ -10,6 +10,7 @@ import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
 OWN_GROUPS = Path("/proc/self/cgroup")
+_runs_side_by_side = 1
 
 
 def _limits(*names: str) -> Iterator[list[float]]:
@@ -31,7 +32,14 @@ def usable_cores() -> int:
     """Cores within the affinity mask and the container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     quotas = [*_limits("cpu.max"), *_limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")]
-    return max(1, math.floor(min([cores or 1, *(quota / period for quota, period in quotas)])))
+    allowed = min([cores or 1, *(quota / period for quota, period in quotas)])
+    return max(1, math.floor(allowed / _runs_side_by_side))
+
+
+def share_cores(runs: int) -> None:
+    """This process is one of `runs`, and is to take only its share of the cores."""
+    global _runs_side_by_side
+    _runs_side_by_side = runs
 
 
 def usable_memory() -> int:

@@ -133,7 +133,7 @@ def _send(connection: Any, message: Any, places: dict[int, int] | None = None) -
 def _serve(connection: Any, payload: Any) -> None:
     # The main process decides when to stop, after it has saved the run.
     leave_signals_to_parent()
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, name="trpo-parent", daemon=True).start()
     StallMonitor()
     torch.set_num_threads(1)
     try:

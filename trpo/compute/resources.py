@@ -1,7 +1,8 @@
 """The threads, processes and memory that an update may use."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from trpo.compute.ranks import Ranks
@@ -18,3 +19,28 @@ class Resources:
     """The most rows whose graphs are kept between Hessian-vector products."""
     background: Callable[[Callable[[], Any]], Callable[[], Any]]
     """Starts a task in another thread or process. Calling what it returns gives the result."""
+
+
+class Bundle:
+    """Several tasks as one, since the background takes only one at a time."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.background, self.tasks = resources.background, list[Callable[[], Any]]()
+        self.holding = replace(resources, background=self._hold)
+        """Tasks that are given to these resources wait."""
+        self.starting = replace(resources, background=self._start)
+        """A task that is given to these takes the waiting ones along."""
+
+    def _hold(self, task: Callable[[], Any]) -> Callable[[], Any]:
+        place = len(self.tasks)
+        self.tasks.append(task)
+        return lambda: self.results()[place]
+
+    def _start(self, task: Callable[[], Any]) -> Callable[[], Any]:
+        result = self._hold(task)
+        self.results = cache(self.background(partial(_run_all, self.tasks)))
+        return result
+
+
+def _run_all(tasks: list[Callable[[], Any]]) -> list[Any]:
+    return [task() for task in tasks]

@@ -11,6 +11,8 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from trpo.environments import atari
+from trpo.environments.infos import COST, with_cost_in_info
+from trpo.environments.interface import is_vector
 from trpo.environments.registry import Env, Wrapper, find_spec, script_registrations
 from trpo.errors import FAILURES, UsageError, describe_error, import_extra, install_hint, say
 from trpo.settings.variables import fresh_arguments
@@ -30,6 +32,10 @@ class EnvFactory:
     """Whether its episodes come in an order of its own, the same in every copy."""
     instance: Env | None = None
     """The environment itself, when there can be only one."""
+    members: int | None = None
+    """The size of `instance`, if that is a vector environment."""
+    device: str | None = None
+    """Where a vector environment's tensors are, if it gives tensors."""
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, EnvSpec]]:
         return vars(self), script_registrations()
@@ -55,6 +61,10 @@ class EnvFactory:
 
     def choose_backend(self, backend: str) -> str:
         spec = self.spec
+        if self.members:
+            if backend not in ("auto", "native"):
+                raise UsageError(f"{self.name} is a vector environment; leave backend out")
+            return "native"
         if backend == "auto":
             is_plain_game = spec and self.is_atari and not self.wrappers
             is_native = is_plain_game and atari.has_vector(find_spec(self.name), self.kwargs)
@@ -73,20 +83,21 @@ class EnvFactory:
         return backend
 
     def make(self) -> Env:
-        """One environment, wrapped."""
+        """One environment, wrapped. It may turn out to be a vector of them."""
         if self.instance is not None:
             return self.instance
         with self._explained():
             env = self._make_unwrapped(fresh_arguments(self.kwargs))
+            env = with_cost_in_info(env) if COST in self.info_keys and not is_vector(env) else env
             for wrapper in self.wrappers:
                 env = wrapper(env)
         if hasattr(type(env), "agent_iter") or hasattr(env, "possible_agents"):
             raise UsageError(
-                f"{self.name} is a PettingZoo environment, with several agents; wrap it as a "
-                "Gymnasium environment with one"
+                f"{self.name} is a PettingZoo environment, with several agents; for one shared "
+                "policy, make it a vector with SuperSuit's pettingzoo_env_to_vec_env_v1"
             )
-        if isinstance(env, gymnasium.vector.VectorEnv) or not hasattr(env, "step"):
-            raise UsageError(f"{self.name} gave {env!r:.80}, which is not a single environment")
+        if not hasattr(env, "step"):
+            raise UsageError(f"{self.name} gave {env!r:.80}, which is not an environment")
         return env
 
     def _make_unwrapped(self, kwargs: dict[str, Any]) -> Env:
@@ -103,6 +114,8 @@ class EnvFactory:
 
     def make_vector(self, backend: str, seeds: list[int], threads: int) -> Any:
         """One vector environment with a member for each seed."""
+        if self.members:
+            return self.instance
         spec, kwargs = find_spec(self.name), fresh_arguments(self.kwargs)
         kwargs = atari.arguments(spec, kwargs, backend) if self.is_atari else kwargs
         with self._explained():

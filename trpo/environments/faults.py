@@ -24,11 +24,14 @@ class Fault(ValueError):
             return cls(member, str(error))
         cause = describe_error(error)
         is_old = re.search(r"values to unpack \(expected [25]\b|reset\(\) got an unexpected", cause)
+        if "too many values to unpack (expected 5" in cause:
+            cause += "; if step gives a cost, set constraints.cost=LIMIT or metrics.cost=sum"
         return cls(member, f"{cause}; {OLD_API}" if is_old else cause)
 
 
 def reset(env: Any, **arguments: Any) -> tuple[Any, Any]:
     result = env.reset(**arguments)
-    if not (isinstance(result, tuple | list) and len(result) == 2 and hasattr(result[1], "keys")):
+    info = result[1] if isinstance(result, tuple | list) and len(result) == 2 else None
+    if not (hasattr(info, "keys") or (isinstance(info, list) and hasattr(env, "num_envs"))):
         raise Fault(None, f"it returned {result!r:.60}, but {OLD_API}")
     return result[0], result[1]

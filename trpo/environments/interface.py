@@ -4,10 +4,21 @@ import copy
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 
 from trpo.environments.faults import Fault
-from trpo.environments.spaces import Space, describe, leaves
+from trpo.environments.spaces import Space, as_gymnasium, describe, leaves
 from trpo.errors import UsageError
+
+
+def unwrapped(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def is_vector(env: Any) -> bool:
+    """Simulators for GPUs follow Gymnasium's vector interface without inheriting it."""
+    is_alike = all(hasattr(unwrapped(env), name) for name in ("num_envs", "single_action_space"))
+    return isinstance(env, VectorEnv) or is_alike
 
 
 class Interface(NamedTuple):
@@ -19,8 +30,13 @@ class Interface(NamedTuple):
     @classmethod
     def of(cls, env: Any) -> "Interface":
         """Take it after a reset, which is where some environments settle their spaces."""
-        prefix = "single_" if hasattr(env, "single_action_space") else ""
-        found = [getattr(env, f"{prefix}{role}_space", None) for role in ("observation", "action")]
+        # A vector's spaces are one member's, where it tells them apart.
+        owners = [one for one in (env, unwrapped(env)) if hasattr(one, "single_action_space")]
+        owner, prefix = (owners[0], "single_") if owners else (env, "")
+        found = [
+            getattr(owner, f"{prefix}{role}_space", None) for role in ("observation", "action")
+        ]
+        found = [as_gymnasium(space) for space in found] if owners else found
         if not all(isinstance(space, spaces.Space) for space in found):
             kinds = " and ".join(f"{type(one).__module__}.{type(one).__name__}" for one in found)
             raise UsageError(f"an environment needs two of Gymnasium's spaces, not {kinds}")

@@ -52,12 +52,15 @@ class LeafReader:
             self.dtype = np.dtype(np.float32 if leaf.space.dtype.kind == "f" else np.uint8)
         self.blank: Array = self.low if self.is_choice else np.zeros(self.shape, self.dtype)
 
-    def convert(self, observation: Any) -> Array:
-        """This leaf's values in the stored dtype, refusing anything that the cast would distort."""
+    def pick(self, observation: Any) -> Any:
         try:
-            value = self.leaf.pick(observation)
+            return self.leaf.pick(observation)
         except (KeyError, IndexError, TypeError):
             raise Fault(None, f"{self.leaf.name} is missing from {observation!r:.80}") from None
+
+    def convert(self, observation: Any) -> Array:
+        """This leaf's values in the stored dtype, refusing anything that the cast would distort."""
+        value = self.pick(observation) if self.leaf.path else observation
         array = value if type(value) is np.ndarray else as_array(value)
         if array.dtype == self.dtype:
             return array
@@ -71,12 +74,12 @@ class LeafReader:
             raise Fault(None, f"{self.leaf.name} holds values that are not in {self.leaf.space}")
         return stored
 
-    def reshape(self, array: Array, batch_shape: tuple[int, ...]) -> Array:
+    def reshape(self, array: Any, batch_shape: tuple[int, ...]) -> Any:
         """A single number may come with or without an axis. Any other shape must be exact."""
         if array.shape == (wanted := batch_shape + self.shape):
             return array
-        if self.shape not in ((), (1,)) or array.size != math.prod(wanted):
-            raise Fault(None, f"{self.leaf.name} has shape {array.shape}, not {wanted}")
+        if self.shape not in ((), (1,)) or math.prod(array.shape) != math.prod(wanted):
+            raise Fault(None, f"{self.leaf.name} has shape {tuple(array.shape)}, not {wanted}")
         return array.reshape(wanted)
 
     def check(self, rows: Array) -> None:
@@ -98,13 +101,20 @@ class ObservationReader:
     def read(self, observation: Any, batch_shape: tuple[int, ...] = ()) -> list[Array]:
         return [leaf.reshape(leaf.convert(observation), batch_shape) for leaf in self.leaves]
 
-    def read_rows(self, observation: Any) -> tuple[list[Array], bool]:
-        """Checked copies of one observation or a batch, as rows, and whether it was one."""
-        arrays = [leaf.convert(observation) for leaf in self.leaves]
-        is_single = arrays[0].ndim <= len(self.leaves[0].shape)
+    def read_rows(self, observation: Any, wanted: Sequence[int]) -> tuple[list[Array], bool]:
+        """Checked copies of one observation or a batch, as rows, and whether it was one.
+
+        Leaves that are not `wanted` are left blank.
+        """
+        given = {index: self.leaves[index].convert(observation) for index in wanted}
+        first = given[wanted[0]]
+        is_single, arrays = first.ndim <= len(self.leaves[wanted[0]].shape), []
         for index, leaf in enumerate(self.leaves):
-            array = leaf.reshape(arrays[index], () if is_single else arrays[0].shape[:1])
-            arrays[index] = np.array(array[None] if is_single else array, order="C")
+            if index in given:
+                array = leaf.reshape(given[index], () if is_single else first.shape[:1])
+                arrays.append(np.array(array[None] if is_single else array, order="C"))
+            else:
+                arrays.append(np.repeat(leaf.blank[None], 1 if is_single else len(first), 0))
         self.check(arrays)
         return arrays, is_single
 

@@ -9,21 +9,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trpo.environments.commands import Command
 from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault
+from trpo.environments.infos import signal_name
 from trpo.environments.interface import Interface
 from trpo.environments.masks import MASK_NAMES, MaskReader
 from trpo.environments.observations import ObservationReader
 from trpo.environments.spaces import Array
 
 REWARD = "reward"
+# An array, or from a simulator that gives tensors, a tensor on its device.
+Rows = Any
 
 
-class End(NamedTuple):
-    member: int
-    terminated: bool
-    final_observation: list[Array] | None
-    """Given when the episode was cut short, and so needs a value to go on from."""
+class Ends(NamedTuple):
+    """The episodes that one step ended."""
+
+    members: Array
+    terminated: Array
+    final_observations: list[Rows]
+    """Where each of the others was cut short, which needs a value to go on from."""
 
 
 class Pool:
@@ -31,22 +37,28 @@ class Pool:
         self.factory, self.interface, self.size = factory, interface, size
         self.envs: list[Any] = []
         self.reader = ObservationReader(interface.observation_space)
-        self.observations = self.reader.blank(size)
+        self.observations: list[Rows] = self.reader.blank(size)
         self.mask_reader = MaskReader(interface.action_space)
         self.masks: Array | None = None
         """It appears with the first mask. A step that gives none has every action legal."""
         self.rewards = np.zeros(size)
-        self.reported = {key: np.zeros(size) for key in factory.info_keys}
-        self.signals = {REWARD: self.rewards} | self.reported
-        """The numbers that the last step gave, by name. One that `info` lacked is 0."""
+        self.reported = {key: np.full(size, np.nan) for key in factory.info_keys}
+        self.signals = {REWARD: self.rewards}
+        """The numbers that the last step gave, by name. One that `info` lacked is NaN."""
+        self.signals |= {signal_name(key): values for key, values in self.reported.items()}
+        self.last_info: Any = {}
+        """Of the last step that ended an episode."""
         self.resetting: Array | None = None
         """Members whose next step only resets them, and is no transition."""
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         raise NotImplementedError
 
-    def step(self, actions: Sequence[Array]) -> list[End]:
+    def step(self, actions: Sequence[Rows]) -> Ends | None:
         """Step with one array per leaf of the action space."""
+        raise NotImplementedError
+
+    def obey(self, command: Command) -> list[Any]:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -54,7 +66,7 @@ class Pool:
             self.factory.release(self.envs.pop())
 
     def check(self) -> None:
-        self.reader.check(self.observations)
+        self._check(self.observations)
         if self.masks is not None:
             self.mask_reader.check(self.masks)
 
@@ -71,12 +83,11 @@ class Pool:
         elif self.masks is not None:
             self.masks[members] = True
 
-    def _end(self, member: int, terminated: Any, observation: Callable[[], list[Array]]) -> End:
-        if terminated:
-            return End(member, True, None)
-        final = [values.copy() for values in observation()]
+    def _check(self, observations: list[Rows]) -> None:
+        self.reader.check(observations)
+
+    def _check_final(self, observations: list[Rows], members: Any) -> None:
         try:
-            self.reader.check([values[None] for values in final])
+            self._check(observations)
         except Fault as fault:
-            raise Fault.of(member, fault) from None
-        return End(member, False, final)
+            raise Fault.of(int(members[fault.member]), fault) from None

@@ -1,18 +1,19 @@
 """Plain environments, stepped in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from trpo.environments.commands import Command
 from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault, reset
 from trpo.environments.generators import GeneratorState, generator_state
+from trpo.environments.infos import as_number, look_up, reported_number
 from trpo.environments.interface import Interface
 from trpo.environments.masks import MASK_NAMES, mask_getter
-from trpo.environments.observations import as_array
-from trpo.environments.pools import REWARD, End, Pool
+from trpo.environments.pools import REWARD, Ends, Pool
 from trpo.environments.spaces import Array, assemble
 from trpo.errors import FAILURES
 
@@ -40,6 +41,9 @@ class SinglePool(Pool):
         first = self.reader.leaves[0]
         self.plain_shape = first.shape if not first.leaf.path and first.dtype.kind == "f" else None
         self.mask_names = frozenset(MASK_NAMES if self.mask_reader.size else ())
+        self.key_names = frozenset([*self.reported, *(key.split(".")[0] for key in self.reported)])
+        self.stale: list[Array] = []
+        """What the last step reported, if anything."""
 
     def reset(self, seeds: Sequence[int | None]) -> None:
         """Start the first `len(seeds)` members."""
@@ -68,19 +72,22 @@ class SinglePool(Pool):
         except FAILURES as error:
             raise Fault.of(member, error) from error
 
-    def step(self, actions: Sequence[Array]) -> list[End]:
+    def step(self, actions: Sequence[Array]) -> Ends | None:
         each = self._split(actions)
-        rewards, reported, stored = self.rewards, self.reported, self.observations[0]
+        rewards, stored = self.rewards, self.observations[0]
         plain_shape = self.plain_shape if self.masks is None else None
-        has_no_mask, ends, member = self.mask_names.isdisjoint, [], 0
+        has_no_mask, has_no_key = self.mask_names.isdisjoint, self.key_names.isdisjoint
+        ended, member = [], 0
+        while self.stale:
+            self.stale.pop().fill(np.nan)
         try:
             for member, step in self.running:
                 observation, reward, terminated, truncated, info = step(each[member])
-                rewards[member] = reward if isinstance(reward, float) else _number(reward, REWARD)
-                for key in reported:
-                    reported[key][member] = _number(info.get(key, 0), key)
+                rewards[member] = reward if isinstance(reward, float) else as_number(reward, REWARD)
+                if info and not has_no_key(info):
+                    self._report(member, info)
                 if terminated or truncated:
-                    ends.append(self._finish(member, terminated, observation))
+                    ended.append(self._finish(member, terminated, observation, info))
                 elif (
                     type(observation) is np.ndarray
                     and observation.shape == plain_shape
@@ -92,12 +99,36 @@ class SinglePool(Pool):
         except FAILURES as error:
             raise Fault.of(member, error) from error
         self.check()
-        return ends
+        if not ended:
+            return None
+        members, finals = zip(*ended, strict=True)
+        arrays = [np.stack(leaf) for leaf in zip(*filter(None, finals), strict=True)]
+        return Ends(np.array(members), np.array([not final for final in finals]), arrays)
 
-    def replay(self, member: int, actions: Sequence[Array]) -> bool:
-        """Take a member through recorded actions, and say whether its episode is still going."""
+    def _report(self, member: int, info: dict[str, Any]) -> None:
+        for key, values in self.reported.items():
+            if (value := look_up(info, key)) is not None:
+                values[member] = reported_number(value, key)
+        if not self.stale:
+            self.stale = list(self.reported.values())
+
+    def obey(self, command: Command, members: Sequence[int] | None = None) -> list[Any]:
+        results = []
+        for member in range(self.size) if members is None else members:
+            try:
+                results.append(command.run(self.envs[member]))
+            except FAILURES as error:
+                raise Fault.of(member, error) from error
+        return results
+
+    def replay(self, member: int, actions: Sequence[Array], before: Callable[[int], None]) -> bool:
+        """Take a member through recorded actions, and say whether its episode is still going.
+
+        `before` is told the number of each step that is about to be taken, from 1.
+        """
         try:
-            for action in self._split(actions):
+            for number, action in enumerate(self._split(actions), 1):
+                before(number)
                 observation, _, terminated, truncated, info = self.envs[member].step(action)
                 if terminated or truncated:
                     return False
@@ -107,13 +138,18 @@ class SinglePool(Pool):
             return False
         return True
 
-    def _finish(self, member: int, terminated: Any, observation: Any) -> End:
-        end = self._end(member, terminated, lambda: self.reader.read(observation))
+    def _finish(
+        self, member: int, terminated: Any, observation: Any, info: Any
+    ) -> tuple[int, list[Array]]:
+        final, self.last_info = [], info
+        if not terminated:
+            final = [values.copy() for values in self.reader.read(observation)]
+            self._check_final([values[None] for values in final], [member])
         if self.plays_on:
             self.reset_member(member)
         else:
             self.running = [item for item in self.running if item[0] != member]
-        return end
+        return member, final
 
     def _split(self, actions: Sequence[Array]) -> Sequence[Any]:
         """One action per row, nested and typed as the space's own samples are."""
@@ -127,11 +163,3 @@ class SinglePool(Pool):
             stored[member] = values
         if info or self.masks is not None or self.mask_getters[member]:
             self._store_masks(member, 1, info, self.mask_getters[member])
-
-
-def _number(value: Any, name: str) -> float:
-    if type(value) is int:
-        return value
-    if (array := as_array(value)).size != 1 or array.dtype.kind == "U" or value is None:
-        raise Fault(None, f"the {name} is not a number: {value!r:.80}")
-    return float(array.item())

@@ -36,6 +36,20 @@ def children(space: Space) -> dict[Any, Space] | None:
     return None
 
 
+def as_gymnasium(space: Any) -> Any:
+    """Some simulators have Box and Dict classes of their own."""
+    if isinstance(space, spaces.Space):
+        return space
+    if isinstance(getattr(space, "spaces", None), dict):
+        return spaces.Dict([(key, as_gymnasium(part)) for key, part in space.spaces.items()])
+    if all(hasattr(space, name) for name in ("low", "high", "shape", "dtype")):
+        shape, dtype = tuple(map(int, space.shape)), np.dtype(space.dtype).type
+        return spaces.Box(
+            np.full(shape, space.low, dtype), np.full(shape, space.high, dtype), shape, dtype
+        )
+    return space
+
+
 def leaves(space: Space, role: str) -> list[Leaf]:
     """The non-empty leaves of the observation or action space, depth first."""
     found = list(_walk(space, role, ()))

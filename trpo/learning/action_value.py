@@ -19,7 +19,7 @@ from trpo.compute.resources import Resources
 from trpo.distributions import Joint
 from trpo.errors import UsageError
 from trpo.learning.batch import Batch
-from trpo.learning.estimator import Estimate, Estimator, Gains, Seeds, Term, finite_loss
+from trpo.learning.estimator import Context, Estimate, Estimator, Gains, Term, finite_loss
 from trpo.learning.gae import AdvantageEstimator, Advantages
 from trpo.learning.q_actions import q_actions
 from trpo.learning.replay import Columns, Replay
@@ -42,9 +42,10 @@ class ActionValueEstimator(Estimator):
         self.gae, own = AdvantageEstimator(policy, custom, device), self.settings.action_value
 
         def make() -> Critic:
-            shape: Any = self.actions.network_shape | {"layer_norm": True}
+            keys = self.settings.critic.observation_keys
+            shape: Any = self.actions.network_shape | {"layer_norm": True, "keys": keys}
             network = Network(policy.encoder, custom, own.hidden_sizes, "relu", **shape)
-            return Critic(network, own.learning_rate, device)
+            return Critic(network, device)
 
         self.critic, self.target = make(), make()
         self.target.load_state_dict(self.critic.state_dict())
@@ -52,14 +53,12 @@ class ActionValueEstimator(Estimator):
         margin = (2 * self.settings.segment_length + 1) * self.settings.num_envs
         self.replay = Replay(own.replay_size, margin, device)
 
-    def estimate(
-        self, policy: Policy, batch: Batch, resources: Resources, seeds: Seeds
-    ) -> Estimate:
-        features = policy.encoder.features(batch.observations)
+    def estimate(self, policy: Policy, batch: Batch, context: Context) -> Estimate:
+        features, resources = policy.encoder.features(batch.observations), context.resources
         advantages = self.gae.advantages(batch, features, resources)
-        finish = self.gae.start_fit(advantages, features, resources, seeds("critic"))
+        finish = self.gae.start_fit(advantages, features, context)
 
-        generator, ranks = np.random.default_rng(seeds("action value")), resources.ranks
+        generator, ranks = np.random.default_rng(context.seeds("action value")), resources.ranks
         rows = self._rows(batch)
         for each in ranks.gather(
             {k: v.cpu() for k, v in rows.items()} if ranks.count > 1 else rows
@@ -128,8 +127,9 @@ class ActionValueEstimator(Estimator):
                     next_values = self.target([x[part] for x in next_inputs], next_actions[part])
                 targets = bootstrapped_targets(sums[part], discounts[part], next_values)
                 current = [values[part] for values in inputs]
+                scaled = self.critic.targets(targets)
                 losses.append(
-                    self.critic.regress(current, actions[part], self.critic.targets(targets))
+                    self.critic.regress(current, actions[part], scaled, own.learning_rate)
                 )
                 self.target.flat.lerp_(self.critic.flat, own.target_rate)
         resources.ranks.average([*self.critic.fitted_tensors(), self.target.flat])

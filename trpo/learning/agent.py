@@ -1,38 +1,36 @@
 """One segment in, one update and its statistics out."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from trpo.compute.resources import Resources
-from trpo.compute.seeding import derive_seed
+from trpo.compute.resources import Bundle
+from trpo.constrained import constrained_step
 from trpo.learning.action_value import ActionValueEstimator
 from trpo.learning.batch import Batch
-from trpo.learning.estimator import Estimator
+from trpo.learning.constraints import Constraints, Costs
+from trpo.learning.estimator import Context, Estimate, Estimator
 from trpo.learning.gae import AdvantageEstimator
 from trpo.learning.objective import BatchObjective
 from trpo.learning.refresh import refresh_normalizers, warm_normalizers
+from trpo.learning.schedules import scheduled
 from trpo.models.acceleration import accelerated
 from trpo.models.heads import BoxHead
 from trpo.models.networks import Custom, Network, share_storage, trainable
 from trpo.models.policy import Policy
 from trpo.models.stored import StoredModule
 from trpo.rollout.segment import Segment
+from trpo.settings.schema import TrustRegionSettings
 from trpo.trust_region import Step, trust_region_step
 
 ESTIMATORS: dict[str, type[Estimator]] = {
     "gae": AdvantageEstimator,
     "action_value": ActionValueEstimator,
 }
-
-
-def scheduled(start: float, end: float | None, progress: float) -> float:
-    """A linear schedule over progress from 0 to 1, which holds its end from then on."""
-    if end is None:
-        return start
-    return end if progress >= 1 else start + (end - start) * progress
+RESTED = Step("every step earned the same reward")
 
 
 class Agent(StoredModule):
@@ -41,53 +39,80 @@ class Agent(StoredModule):
         super().__init__()
         self.settings, self.device = policy.settings, device
         self.estimator = ESTIMATORS[self.settings.estimator](policy, custom, device)
+        self.constraints = (
+            Constraints(policy, custom, device) if self.settings.constraints else None
+        )
         self.policy = accelerated(policy.to(device))
         self.flat = share_storage(trainable(policy))
+        self.log_stds = [h.log_std.detach() for h in self.policy.heads if isinstance(h, BoxHead)]
         self.networks = [part for part in self.modules() if isinstance(part, Network)]
 
     def update(
-        self,
-        segment: Segment,
-        number: int,
-        progress: float,
-        resources: Resources,
-        reward_limit: float = math.inf,
+        self, segment: Segment, context: Context, reward_limit: float = math.inf
     ) -> tuple[Step, dict[str, float]]:
-        """Estimate, step the policy while the critics learn, then refresh the normalisers."""
-        settings, limits = self.settings, self.settings.trust_region
-        seeds = partial(derive_seed, settings.seed, number, resources.ranks.rank)
+        """Estimate, step the policy while the critics learn, then refresh the normalisers.
+
+        A batch that `is_solved` holds nothing to learn from, and is only measured.
+        """
+        settings, limits = self.settings, self._limits()
+        resources, seeds, progress, is_solved, _ = context
         batch = Batch.of(segment, self.device, 1.0 if settings.clip_rewards else reward_limit)
         is_new = not self.policy.encoder.is_warm()
         if is_new:
             warm_normalizers(self.policy, batch, resources)
 
-        terms, finish = self.estimator.estimate(self.policy, batch, resources, seeds)
+        (terms, finish), costs = self._estimate(batch, context)
         objective = BatchObjective(
             self.policy,
             terms,
             resources,
-            settings.entropy_bonus,
+            scheduled(settings.entropy_bonus, settings.final_entropy_bonus, progress),
             limits.curvature_fraction,
             seeds("curvature"),
+            costs.surrogates if costs else (),
         )
         max_kl = scheduled(limits.max_kl, limits.final_max_kl, progress)
-        step = trust_region_step(self.flat, objective, max_kl, limits)
+        if costs:
+            bounds = costs.excesses, costs.margins, max_kl
+            step, choice = constrained_step(self.flat, objective, *bounds, limits)
+        else:
+            step = RESTED if is_solved else trust_region_step(self.flat, objective, max_kl, limits)
         statistics = finish() | _step_statistics(step, max_kl)
+        statistics |= costs.finish(choice) if costs else {}
 
         statistics["policy/entropy"] = objective.entropy.item()
         refresh = partial(refresh_normalizers, self.policy, self.networks, batch, resources, max_kl)
-        drift = 0.0 if is_new else refresh()
+        drift = 0.0 if is_new or is_solved else refresh()
         if (final := settings.policy.final_log_std) is not None:
             self.set_noise(scheduled(settings.policy.log_std, final, progress))
+        elif (floor := settings.policy.min_log_std) is not None:
+            for log_std in self.log_stds:
+                log_std.clamp_(min=floor)
         return step, statistics | {"policy/normalization_drift": drift}
 
+    def _estimate(self, batch: Batch, context: Context) -> tuple[Estimate, Costs | None]:
+        costs = None
+        if self.constraints:
+            fits = Bundle(context.resources)
+            held = context._replace(resources=fits.holding)
+            costs = self.constraints.estimate(self.policy, batch, held)
+            context = context._replace(resources=fits.starting)
+        return self.estimator.estimate(self.policy, batch, context), costs
+
     def set_noise(self, log_std: float) -> None:
-        for head in self.policy.heads:
-            if isinstance(head, BoxHead):
-                head.log_std.detach().fill_(log_std)
+        for own in self.log_stds:
+            own.fill_(log_std)
+
+    def _limits(self) -> TrustRegionSettings:
+        """A Gaussian's Fisher matrix grows as 1/σ², and relative damping grows with it."""
+        limits = self.settings.trust_region
+        if not (limits.relative_damping and self.log_stds):
+            return limits
+        precision = (-2 * torch.cat(self.log_stds)).exp().mean().item()
+        return replace(limits, damping=limits.damping * precision)
 
     def stored(self) -> dict[str, Any]:
-        return {"policy": self.policy} | self.estimator.stored()
+        return {"policy": self.policy, "constraints": self.constraints} | self.estimator.stored()
 
 
 def _step_statistics(step: Step, max_kl: float) -> dict[str, float]:

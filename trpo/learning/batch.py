@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trpo.environments.pools import REWARD
-from trpo.environments.spaces import Array
+from trpo.environments.pools import REWARD, Rows
 from trpo.learning.states import Sequences, States
 from trpo.models.encoder import Features, take
 from trpo.models.policy import Policy
@@ -40,10 +39,10 @@ class Batch:
 
     @classmethod
     def of(cls, segment: Segment, device: torch.device, reward_limit: float = math.inf) -> "Batch":
-        def tensor(values: Array) -> Tensor:
-            return torch.from_numpy(values).to(device)
+        def tensor(values: Rows) -> Tensor:
+            return torch.as_tensor(values).to(device)
 
-        def rows(values: Array, more: Array | None = None) -> Tensor:
+        def rows(values: Rows, more: Rows = None) -> Tensor:
             flat = tensor(values).flatten(0, 1)
             return flat if more is None or not len(more) else torch.cat((flat, tensor(more)))
 
@@ -53,7 +52,7 @@ class Batch:
         signals = {name: tensor(values) for name, values in segment.signals.items()}
         return cls(
             list(map(rows, segment.observations, segment.final_observations)),
-            rows(segment.states, segment.final_states) if segment.states.size else None,
+            rows(segment.states, segment.final_states) if segment.states.shape[-1] else None,
             None if segment.masks is None else rows(segment.masks),
             list(map(rows, segment.samples)),
             tensor(np.flatnonzero(segment.valid)),

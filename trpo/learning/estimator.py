@@ -17,20 +17,32 @@ from trpo.models.stored import StoredModule
 
 # From a new policy at some rows to each row's part of the surrogate L.
 Gains = Callable[[Joint], Tensor]
-# From the name of a purpose to its seed in this update.
-Seeds = Callable[[str], int]
+# From the old policy at some rows to the gains there.
+GainsAt = Callable[[Joint, Rows], Gains]
+
+
+class Context(NamedTuple):
+    """What an update is given besides its batch."""
+
+    resources: Resources
+    seeds: Callable[[str], int]
+    """From the name of a purpose to its seed in this update."""
+    progress: float
+    """The share of the budget that is spent."""
+    is_solved: bool = False
+    episode_length: float = 1.0
 
 
 class Term(NamedTuple):
     """One sum in the surrogate."""
 
     states: States
-    gains: Callable[[Joint, Rows], Gains]
-    """Given the old policy at some rows."""
+    gains: GainsAt
 
 
 class Estimate(NamedTuple):
     terms: list[Term]
+    """The first is over the batch's own steps."""
     finish: Callable[[], dict[str, float]]
     """Waits for the critics, which learn while the policy steps, and gives their statistics."""
 
@@ -41,9 +53,7 @@ class Estimator(StoredModule):
     replay: Replay | None = None
     """Experience that it keeps, and that is saved beside its tensors."""
 
-    def estimate(
-        self, policy: Policy, batch: Batch, resources: Resources, seeds: Seeds
-    ) -> Estimate:
+    def estimate(self, policy: Policy, batch: Batch, context: Context) -> Estimate:
         raise NotImplementedError
 
     @staticmethod

@@ -14,7 +14,7 @@ from torch import Tensor
 from trpo.compute.resources import Resources
 from trpo.curvature import Product, flat_gradient, hessian_vector_product
 from trpo.distributions import Joint
-from trpo.learning.estimator import Gains, Term
+from trpo.learning.estimator import Gains, GainsAt, Term
 from trpo.learning.states import Chunk
 from trpo.models.networks import trainable
 from trpo.models.policy import Policy
@@ -28,8 +28,9 @@ class _Old(NamedTuple):
 
     chunk: Chunk
     distribution: Joint
-    gains: Gains
-    value: Tensor
+    gains: list[Gains]
+    """The surrogate's, and then each cost's."""
+    values: list[Tensor]
     graph: Graph | None
 
 
@@ -44,10 +45,12 @@ class BatchObjective:
         entropy_bonus: float = 0.0,
         curvature_fraction: float = 1.0,
         seed: int = 0,
+        costs: Sequence[GainsAt] = (),
     ) -> None:
+        """`costs` are surrogates over the first term's states."""
         self.policy, self.terms, self.resources = policy, terms, resources
         self.entropy_bonus, self.fraction, self.seed = entropy_bonus, curvature_fraction, seed
-        self.parameters = trainable(policy)
+        self.parameters, self.costs = trainable(policy), costs
         # The gradient's forward pass serves the curvature too, when both cover the same rows.
         rows = sum(len(term.states.weights) for term in terms)
         self.shares_graphs = curvature_fraction == 1 and rows <= resources.kept_rows
@@ -58,26 +61,30 @@ class BatchObjective:
             self.old.append(old)
             total = part if total is None else total.add_(part)
         assert total is not None
-        self._gradient, self.entropy = resources.ranks.sum(total).split(len(total) - 1)
+        gradients, self.entropy = resources.ranks.sum(total).split(len(total) - 1)
+        self._gradients = gradients.view(1 + len(costs), -1)
 
     def _start(self, term: Term, chunk: Chunk) -> tuple[_Old, Tensor]:
         """A chunk's record of the old policy, and its share of the gradient and the entropy."""
         _, distribution = graph = chunk.evaluate(self.policy)
         old = distribution.detach()
-        gains = partial(self._with_bonus, term.gains(old, chunk.rows), chunk)
-        value = gains(distribution)
-        gradient = flat_gradient(value.sum(), self.parameters, keep_graph=self.shares_graphs)
-        totals = torch.cat((gradient, old.entropy().dot(chunk.weights)[None]))
-        return _Old(
-            chunk, old, gains, value.detach(), graph if self.shares_graphs else None
-        ), totals
+        gains: list[Gains] = [partial(self._with_bonus, term.gains(old, chunk.rows), chunk)]
+        gains += [c(old, chunk.rows) if term is self.terms[0] else _no_gains for c in self.costs]
+        values, keeps = [one(distribution) for one in gains], self.shares_graphs or len(gains) > 1
+        gradients = [flat_gradient(one.sum(), self.parameters, keep_graph=keeps) for one in values]
+        totals = torch.cat((*gradients, old.entropy().dot(chunk.weights)[None]))
+        values = [one.detach() for one in values]
+        return _Old(chunk, old, gains, values, graph if self.shares_graphs else None), totals
 
     def _with_bonus(self, gains: Gains, chunk: Chunk, new: Joint) -> Tensor:
         bonus = self.entropy_bonus
         return gains(new) + bonus * chunk.weights * new.entropy() if bonus else gains(new)
 
     def gradient(self) -> Tensor:
-        return self._gradient
+        return self._gradients[0]
+
+    def cost_gradients(self) -> Tensor:
+        return self._gradients[1:]
 
     def curvature(self) -> Product:
         """Products with the KL's Hessian over `curvature_fraction` of the rows."""
@@ -106,16 +113,20 @@ class BatchObjective:
         products += [partial(lambda part, vector: build(part)(vector), one) for one in parts[kept:]]
         return lambda vector: self._sum(lambda product: product(vector), products)
 
-    def measure(self) -> tuple[float, float]:
-        improvement, kl = self._sum(self._measure, self.old).tolist()
-        return improvement, kl
+    def measure(self) -> list[float]:
+        return self._sum(self._measure, self.old).tolist()
 
     @torch.no_grad()
     def _measure(self, old: _Old) -> Tensor:
         _, new = old.chunk.evaluate(self.policy)
-        improvement = (old.gains(new) - old.value).sum()
-        return torch.stack((improvement, old.distribution.kl(new).dot(old.chunk.weights)))
+        pairs = zip(old.gains, old.values, strict=True)
+        improvement, *changes = [(gains(new) - value).sum() for gains, value in pairs]
+        return torch.stack((improvement, old.distribution.kl(new).dot(old.chunk.weights), *changes))
 
     def _sum(self, function: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
         total = reduce(Tensor.add_, self.resources.threads.map(function, items))
         return self.resources.ranks.sum(total)
+
+
+def _no_gains(new: Joint) -> Tensor:
+    return torch.zeros_like(new.entropy())

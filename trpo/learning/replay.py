@@ -7,6 +7,7 @@ from torch import Tensor
 from trpo.errors import RunError
 
 Columns = dict[str, Tensor]
+MOST_DRAWS = 1000
 
 
 class Replay:
@@ -37,11 +38,14 @@ class Replay:
 
     def sample(self, count: int, generator: np.random.Generator) -> Tensor:
         """The numbers of `count` random rows among the latest whose `is_step` is set."""
-        numbers = torch.arange(self.start(self.end), self.end, device=self.device)
-        steps = numbers[self.read("is_step", numbers)]
-        if not len(steps):
-            raise RunError("the replay holds no whole step; raise action_value.replay_size")
-        return steps[torch.from_numpy(generator.integers(len(steps), size=count)).to(self.device)]
+        steps = torch.zeros(0, dtype=torch.long, device=self.device)
+        for _ in range(MOST_DRAWS):
+            drawn = generator.integers(self.start(self.end), self.end, count + count // 4)
+            numbers = torch.from_numpy(drawn).to(self.device)
+            steps = torch.cat((steps, numbers[self.read("is_step", numbers)]))
+            if len(steps) >= count:
+                return steps[:count]
+        raise RunError("the replay holds no whole step; raise action_value.replay_size")
 
     def start(self, end: int) -> int:
         """The first row still in use when `end` rows have been added."""

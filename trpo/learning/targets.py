@@ -20,7 +20,7 @@ def generalized_advantages(
     """
     errors = rewards + gamma * next_values.masked_fill(terminated, 0) - values
     continues = (~(terminated | truncated)).to(errors.dtype)
-    return discounted_sums(errors, gamma * gae_lambda * continues)
+    return discounted_sums(errors, gamma * gae_lambda * continues) if gae_lambda else errors
 
 
 def discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:

@@ -40,11 +40,10 @@ class Critic(StoredModule):
     second_moment: Tensor
     steps: Tensor
 
-    def __init__(self, network: Network, learning_rate: float, device: torch.device) -> None:
+    def __init__(self, network: Network, device: torch.device) -> None:
         super().__init__()
         self.network = accelerated(network.to(device))
         self.targets = Normalizer(()).to(device)
-        self.learning_rate = learning_rate
         self.weights = trainable(network)
         self.flat = share_storage(self.weights)
         self.register_buffer("first_moment", torch.zeros_like(self.flat))
@@ -67,7 +66,11 @@ class Critic(StoredModule):
         return self.targets.restore(self.standardized(inputs, extra))
 
     @torch.no_grad()
-    def rescale(self, new_targets: Moments) -> None:
+    def values(self, features: Features, extra: Tensor | None, rows: slice) -> Tensor:
+        return self(features.select(rows), None if extra is None else extra[rows])
+
+    @torch.no_grad()
+    def rescale(self, new_targets: Moments, forgetting: float = 0.0) -> None:
         """Refresh the targets' statistics, and the output layer so that no value changes."""
         statistics, output = self.targets, self.network.output
         is_first = statistics.samples == 0
@@ -76,13 +79,17 @@ class Critic(StoredModule):
         size = new_targets.mean.square() + new_targets.variance
         is_stale = (statistics.variance > STALE_RATIO**2 * size) & (size > 0)
         statistics.samples.masked_fill_(is_stale, STALE_WEIGHT * new_targets.samples)
+        if forgetting:
+            statistics.samples.clamp_(max=new_targets.samples * (1 / forgetting - 1))
         statistics.update(new_targets)
         output.weight.mul_(old_std * statistics.scale)
         output.bias.mul_(old_std * statistics.scale)
         # A new critic has no values worth keeping, and starts at the targets' mean.
         output.bias[:1].copy_(statistics(old_bias).masked_fill(is_first, 0))
 
-    def regress(self, inputs: Sequence[Tensor], extra: Tensor | None, targets: Tensor) -> Tensor:
+    def regress(
+        self, inputs: Sequence[Tensor], extra: Tensor | None, targets: Tensor, learning_rate: float
+    ) -> Tensor:
         """One Adam step towards standardised `targets`. Returns the loss before it."""
         with torch.enable_grad():
             loss = functional.mse_loss(self.standardized(inputs, extra), targets)
@@ -98,24 +105,25 @@ class Critic(StoredModule):
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=self.learning_rate,
+            lr=learning_rate,
             weight_decay=0.0,
             eps=1e-8,
             maximize=False,
         )
         return loss.detach()
 
-    def fit(self, data: Dataset, epochs: int, minibatches: int, seed: int) -> Tensor:
-        """Regress on shuffled minibatches, and give the mean loss."""
+    def fit(
+        self, data: Dataset, minibatches: int, learning_rate: float, generator: np.random.Generator
+    ) -> Tensor:
+        """Regress on shuffled minibatches for one epoch, and give the mean loss."""
         features, extra, targets, rows = data
-        generator, losses = np.random.default_rng(seed), [targets.new_zeros(())]
-        for _ in range(epochs if len(rows) else 0):
-            order = torch.from_numpy(generator.permutation(len(rows))).to(rows.device)
-            for some in take(rows, order).tensor_split(min(len(rows), minibatches)):
-                if is_abandoned():
-                    return losses[0]
-                some_extra = None if extra is None else take(extra, some)
-                losses.append(self.regress(features.select(some), some_extra, take(targets, some)))
+        losses = [targets.new_zeros(())]
+        order = take(rows, torch.from_numpy(generator.permutation(len(rows))).to(rows.device))
+        for some in order.tensor_split(min(len(rows), minibatches)) if len(rows) else ():
+            if is_abandoned():
+                break
+            inputs = features.select(some), None if extra is None else take(extra, some)
+            losses.append(self.regress(*inputs, take(targets, some), learning_rate))
         return torch.stack(losses).sum() / max(1, len(losses) - 1)
 
     def fitted_tensors(self) -> list[Tensor]:

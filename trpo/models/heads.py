@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from trpo.distributions import Bernoulli, Categorical, Distribution, Gaussian
+from trpo.distributions import LOG_ZERO, Bernoulli, Categorical, Distribution, Gaussian
 from trpo.environments.spaces import Array, Leaf, Space, choices, leaves
 from trpo.models.stored import StoredModule
 from trpo.settings.schema import PolicySettings
@@ -37,6 +37,17 @@ class Head(StoredModule):
     def to_environment(self, samples: Tensor) -> Tensor:
         """Samples as actions inside the space."""
         return samples.reshape((*samples.shape[:-1], *self.shape)).to(self.dtype)
+
+    def from_environment(self, actions: Tensor) -> Tensor:
+        """Rows of flat actions as the samples that give them."""
+        return actions.long()
+
+    def log_prob(self, distribution: Any, actions: Tensor) -> Tensor:
+        """Of rows of flat actions. One outside the space is impossible."""
+        samples, count = self.from_environment(actions), self.noise_shape[-1]
+        log_probs = distribution.log_prob(samples.clamp(0, count - 1))
+        is_possible = (samples >= 0) & (samples < count) & (log_probs > LOG_ZERO)
+        return log_probs.where(is_possible, -math.inf).reshape(len(actions), -1).sum(1)
 
     def noise(self, generator: np.random.Generator, rows: int) -> Array:
         return generator.gumbel(size=(rows, *self.noise_shape)).astype(np.float32)
@@ -71,6 +82,9 @@ class DiscreteHead(Head):
         actions = samples + self.start if self.start else samples
         return actions if self.dtype is torch.int64 else actions.to(self.dtype)
 
+    def from_environment(self, actions: Tensor) -> Tensor:
+        return actions[:, 0].long() - self.start
+
 
 class MultiDiscreteHead(Head):
     """All entries as one batch of categoricals, the shorter ones padded with masked choices."""
@@ -98,6 +112,9 @@ class MultiDiscreteHead(Head):
     def to_environment(self, samples: Tensor) -> Tensor:
         return super().to_environment(samples + self.starts)
 
+    def from_environment(self, actions: Tensor) -> Tensor:
+        return actions.long() - self.starts
+
     def flat(self, values: Tensor) -> Tensor:
         return values.flatten(-2).index_select(-1, self.real_places)
 
@@ -120,7 +137,8 @@ class BoxHead(Head):
     """A Gaussian whose interval [-1, 1] is stretched over the bounds.
 
     An entry without two bounds is not stretched, and is centred on its nearest legal value to zero.
-    Integers are rounded, each value taking an equal share of the interval.
+    Integers are rounded, each value taking an equal share of the interval. Bounds further than
+    `action_range` from that value are drawn in to it, though actions may still reach the real ones.
     """
 
     low: Tensor
@@ -144,6 +162,12 @@ class BoxHead(Head):
         lowest, highest = (np.where(bounded, side, np.clip(0, low, high)) for side in (low, high))
         center = lowest / 2 + highest / 2
         radius = np.where(bounded, (highest - lowest + self.is_integer) / 2, 1)
+        anchor = np.clip(0, low, high)
+        reaches = np.maximum(highest - anchor, anchor - lowest)
+        self.reach = float(reaches.max())
+        narrowing = 1 / np.maximum(1, reaches / (settings.action_range or np.inf))
+        center = np.where(narrowing < 1, anchor + (center - anchor) * narrowing, center)
+        radius, bounded = radius * narrowing, bounded & (narrowing == 1)
         self.is_stretched = bool((center != 0).any() or (radius != 1).any())
         self.is_ready = self.dtype is torch.float32 and len(self.shape) == 1
         precision = np.float32 if self.dtype is torch.float32 else np.float64
@@ -151,8 +175,9 @@ class BoxHead(Head):
             self._constant(name, value.astype(precision))
         # The samples beyond which clipping changes the action.
         with np.errstate(over="ignore"):
-            self._constant("sample_low", np.where(bounded, -1, low - center).astype(np.float32))
-            self._constant("sample_high", np.where(bounded, 1, high - center).astype(np.float32))
+            for name, side, end in (("sample_low", low, -1), ("sample_high", high, 1)):
+                beyond = (side - center) / np.where(bounded, 1, radius)
+                self._constant(name, np.where(bounded, end, beyond).astype(np.float32))
 
     def distribution(self, outputs: Tensor, mask: Tensor | None) -> Gaussian:
         return Gaussian(outputs, self.log_std)
@@ -168,6 +193,13 @@ class BoxHead(Head):
         actions = (samples * self.radius).add_(self.center) if self.is_stretched else samples
         actions = (actions.round() if self.is_integer else actions).clamp(self.low, self.high)
         return actions if self.is_ready else super().to_environment(actions)
+
+    def log_prob(self, distribution: Any, actions: Tensor) -> Tensor:
+        """The density in the action's own units, before clipping and rounding."""
+        is_free, radius = self.radius > 0, self.radius.where(self.radius > 0, 1)
+        free = Gaussian(distribution.mean[:, is_free], distribution.log_std[is_free])
+        samples = ((actions - self.center) / radius).float()
+        return free.log_prob(samples[:, is_free]) - radius.log().sum().float()
 
     def stored(self) -> dict[str, Tensor]:
         return {"log_std": self.log_std}

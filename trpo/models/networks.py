@@ -13,9 +13,10 @@ from torch.nn import functional
 from trpo.compute.machine import usable_memory
 from trpo.curvature import flatten
 from trpo.errors import UsageError, describe_error
-from trpo.models.encoder import Encoder
+from trpo.models.encoder import Encoder, Selection
 from trpo.models.memory import Memory
 from trpo.models.stored import StoredModule
+from trpo.models.tables import LookupLinear
 
 # The user's own network: a module, or a function from the observation space to one.
 Custom = nn.Module | Callable[[Any], nn.Module]
@@ -109,17 +110,30 @@ class Network(StoredModule):
         extra_size: int = 0,
         layer_norm: bool = False,
         memory: Callable[[int], Memory] | None = None,
+        keys: Sequence[str] | None = None,
     ) -> None:
         super().__init__()
+        self.selection: Selection | None = None
+        if keys is not None:
+            self.selection, encoder = encoder.narrowed(keys)
         self.extractor, size = _extractor(encoder, custom)
         self.input_axes = 1 if encoder.vector_size else 3
         sizes = [size + extra_size, *hidden_sizes]
-        _require_room(sum(a * b for a, b in pairwise([*sizes, output_size])))
+        columns = sizes[0] + sum(encoder.widths) - encoder.vector_size
+        _require_room(sum(a * b for a, b in pairwise([columns, *hidden_sizes, output_size])))
         self.hidden = nn.ModuleList(_initialized(nn.Linear(*pair)) for pair in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(size) for size in hidden_sizes if layer_norm)
         self.activation = ACTIVATIONS[activation]
         self.memory = memory(sizes[-1]) if memory else None
         self.output = nn.Linear(self.memory.size if self.memory else sizes[-1], output_size)
+        self.first_layer = (
+            "hidden.0" if hidden_sizes else "memory.from_input" if memory else "output"
+        )
+        if columns > sizes[0]:
+            widths = encoder.widths + [1] * (sizes[0] - encoder.vector_size)
+            dense: Any = self.get_submodule(self.first_layer)
+            self.set_submodule(self.first_layer, table := LookupLinear(widths, dense.out_features))
+            table.bias = dense.bias
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
@@ -131,6 +145,7 @@ class Network(StoredModule):
         keep: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """The outputs and the next state. `extra` joins the extracted features."""
+        inputs = inputs if self.selection is None else self.selection(inputs)
         hidden, extractor, memory = inputs[0], self.extractor, self.memory
         if extractor is not None:
             # An extractor is promised one batch axis.
@@ -150,8 +165,12 @@ class Network(StoredModule):
     def ignore(self, entries: Tensor) -> None:
         """Zero the weights of these entries of the vector, unless the user's module reads it."""
         if self.extractor is None or isinstance(self.extractor, ImageExtractor):
-            first: Any = [*self.hidden, self.memory and self.memory.from_input, self.output]
-            next(filter(None, first)).weight[:, : len(entries)].masked_fill_(entries, 0)
+            first: Any = self.get_submodule(self.first_layer)
+            entries = entries if self.selection is None else entries[self.selection.entries]
+            columns = entries.nonzero()[:, 0]
+            if isinstance(first, LookupLinear):
+                columns = first.number_columns[torch.isin(first.number_places, columns)]
+            first.weight.index_fill_(1, columns, 0)
 
     def stored(self) -> dict[str, Any]:
         dense = {"hidden": self.hidden, "norms": self.norms}

@@ -20,7 +20,7 @@ class Console:
         self.bar: tqdm[Any] | None = None
         self.shown, self.wants_bar = steps, sys.stderr.isatty()
 
-    def show(self, steps: int, recent_return: float | None, is_under_way: bool = False) -> None:
+    def show(self, steps: int, means: dict[str, float], is_under_way: bool = False) -> None:
         """`is_under_way` marks steps of a batch that is still being collected."""
         if not is_under_way:
             if steps == self.shown:
@@ -34,8 +34,8 @@ class Console:
             return
         speed = (steps - self.first_step) / (now - self.started)
         left = tqdm.format_interval(max(0, self.total_steps - steps) / max(speed, 1e-9))
-        score = "-" if recent_return is None else f"{recent_return:,.5g}"
-        text = f"step {steps:,}/{self.total_steps:,}  return {score}  {speed:,.0f} steps/s"
+        scores = "  ".join(f"{name} {mean:,.5g}" for name, mean in means.items()) or "return -"
+        text = f"step {steps:,}/{self.total_steps:,}  {scores}  {speed:,.0f} steps/s"
         text += f"  {left} left"
         if self.bar is None:
             self.say(text)

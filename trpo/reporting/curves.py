@@ -27,7 +27,9 @@ def interval(values: Series) -> tuple[Series, Series]:
 
 
 def score_table(groups: list[Group]) -> list[dict[str, Any]]:
-    return [_scores(group) for group in groups]
+    rows = [_scores(group) for group in groups]
+    blank = dict.fromkeys(key for row in rows for key in row)
+    return [blank | row for row in rows]
 
 
 def _scores(group: Group) -> dict[str, Any]:
@@ -65,7 +67,18 @@ def _scores(group: Group) -> dict[str, Any]:
         "eval_std": evaluated.std(ddof=1) if count > 1 else None,
         "eval_low": low,
         "eval_high": high,
-    }
+    } | _metrics(runs, ends)
+
+
+def _metrics(runs: list[History], ends: list[float]) -> dict[str, float]:
+    """The mean of each metric that every run evaluated at its end."""
+    means = {}
+    for tag in (tag for tag in runs[0].scalars if tag.startswith("eval/") and tag != "eval/return"):
+        logged = [run.scalars.get(tag, np.zeros((2, 0))) for run in runs]
+        found = [one[1, one[0] == end][-1:] for one, end in zip(logged, ends, strict=True)]
+        if all(map(len, found)):
+            means[tag.replace("/", "_", 1)] = float(np.mean(found))
+    return means
 
 
 def _final(values: Series) -> float:
@@ -116,8 +129,13 @@ def draw(groups: list[Group], tag: str, over_seconds: bool, path: Path) -> None:
             label = f"{label} ({len(runs)} run{'s' * (len(runs) > 1)})".strip().replace("$", r"\$")
             (line,) = axes.plot(grid, values.mean(0), "-" if len(grid) > 1 else "o", label=label)
             axes.fill_between(grid, *interval(values), color=line.get_color(), alpha=0.2, lw=0)
+        name = tag.partition("/")[2].removesuffix("/estimate")
+        limits = {run.settings["constraints"].get(name) for _, runs in lines for run in runs}
+        for limit in sorted(limits - {None}):
+            axes.axhline(limit, color="black", linestyle="--", lw=1, label=f"limit {limit:g}")
         axes.set_title(env, parse_math=False)
-        axes.set(xlabel="seconds" if over_seconds else "environment steps", ylabel=tag)
+        axes.set_ylabel(tag, parse_math=False)
+        axes.set_xlabel("seconds" if over_seconds else "environment steps")
         axes.ticklabel_format(axis="x", scilimits=(0, 4))
         axes.grid(alpha=0.3)
         axes.legend(fontsize="small")

@@ -1,6 +1,7 @@
 """Writing a run's TensorBoard events."""
 
 import os
+import re
 import textwrap
 import time
 from contextlib import suppress
@@ -87,9 +88,10 @@ class EventWriter:
         self.file = (self.folder / f"events.out.tfevents.{number:06}.trpo").open("ab")
         layout = {
             group: {
-                title: ["Multiline", [f"^{tag}$" for tag in tags]] for title, tags in charts.items()
+                title: ["Multiline", [f"^{re.escape(tag)}$" for tag in tags]]
+                for title, tags in charts.items()
             }
-            for group, charts in DASHBOARD.items()
+            for group, charts in (DASHBOARD | _constraint_charts(self.settings)).items()
         }
         hidden = {*NOT_HYPERPARAMETERS, *get_args(EstimatorName)} - {self.settings["estimator"]}
         hyperparameters = {
@@ -117,3 +119,12 @@ class EventWriter:
             # Every event was flushed or reported when it was written.
             with suppress(OSError):
                 self.file.close()
+
+
+def _constraint_charts(settings: Layer) -> dict[str, dict[str, list[str]]]:
+    charts = {}
+    for name in settings["constraints"]:
+        own = f"constraint/{name}"
+        charts[f"{name} against its limit"] = [f"episode/{name}", f"eval/{name}", f"{own}/limit"]
+        charts[f"Multiplier of {name}"] = [f"{own}/multiplier"]
+    return {"Constraints": charts | {"Recovery steps": ["constraint/recovery"]}} if charts else {}

@@ -131,7 +131,10 @@ def _read_run(folder: Path) -> History | None:
         _leave_out(folder, "it has taken no update")
     else:
         settings, task = stored
-        ignored = {"seed", "preset", "env_kwargs", *CHANGEABLE} - {"total_steps", "init_from"}
+        ignored = {"seed", "preset", "recipe", "metrics", "env_kwargs", *CHANGEABLE} - {
+            "total_steps",
+            "init_from",
+        }
         own = {k: v for k, v in dotted(as_layer(settings)) if k.split(".")[0] not in ignored}
         own |= dict(dotted(settings.env_kwargs, "env_kwargs."))
         if PYTHON_OBJECT in repr([settings.env, settings.wrappers, settings.env_kwargs]):

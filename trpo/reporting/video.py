@@ -14,7 +14,6 @@ import numpy as np
 from trpo.environments.factory import EnvFactory
 from trpo.environments.interface import Interface
 from trpo.environments.registry import Env
-from trpo.environments.single import SinglePool
 from trpo.environments.spaces import Array
 from trpo.errors import UsageError, import_extra, install_hint
 from trpo.models.policy import Policy
@@ -42,9 +41,9 @@ class Renderer:
         if factory.function is None:
             factory = replace(factory, kwargs=factory.kwargs | {"render_mode": mode})
         try:
-            self.evaluator = Evaluator(factory, interface, 1, max_steps)
-            if not isinstance(self.evaluator.pool, SinglePool):
+            if factory.members or factory.is_vector_only:
                 raise ValueError("it has only a vector environment")
+            self.evaluator = Evaluator(factory, interface, 1, max_steps)
             self.env: Env = self.evaluator.pool.envs[0]
             self.env.reset(seed=0)
             if mode == "rgb_array" and np.ndim(self.frame()) != 3:

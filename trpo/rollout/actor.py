@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trpo.environments.pools import End, Pool
-from trpo.environments.spaces import Array
+from trpo.environments.pools import Ends, Pool, Rows
 from trpo.models.policy import Policy
 
 
@@ -15,34 +14,44 @@ class Actor:
     def __init__(self, policy: Policy, pool: Pool) -> None:
         self.policy, self.pool = policy, pool
         self.device = policy.network.output.weight.device
-        self.act: Any = policy if self.device.type == "cpu" else self._act_on_device
+        self.has_tensors = pool.factory.device is not None
+        self.home = torch.device(pool.factory.device or "cpu")
+        """Where the pool's observations are, and where its actions must be."""
+        self.act: Any = policy if self.device == self.home else self._act_elsewhere
         pool.observations = [self.rows(1, values)[0] for values in pool.observations]
         # Views of the pool's own arrays, which it overwrites in place.
-        self.observations = [torch.from_numpy(values) for values in pool.observations]
-        self.state = torch.zeros(pool.size, policy.state_size)
+        self.observations = [torch.as_tensor(values) for values in pool.observations]
+        self.state = torch.zeros(pool.size, policy.state_size, device=self.home)
+        self.memory = self.as_rows(self.state)
+        """A view of the state."""
         self.inference = torch.inference_mode()
 
-    def rows(self, count: int, like: Array) -> Array:
-        """Room for `count` arrays, the first being `like`. A GPU reads pinned memory faster."""
-        first = torch.from_numpy(like)
-        pinned = self.device.type == "cuda"
-        array = torch.empty(count, *like.shape, dtype=first.dtype, pin_memory=pinned).numpy()
-        array[0] = like
-        return array
+    def as_rows(self, values: Tensor) -> Rows:
+        return values if self.has_tensors else values.numpy()
 
-    def step(self, noise: Sequence[Tensor] | None) -> tuple[list[Tensor], list[End]]:
+    def rows(self, count: int, like: Rows) -> Rows:
+        """Room for `count` arrays, the first being `like`. A GPU reads pinned memory faster."""
+        first = torch.as_tensor(like)
+        pinned = self.device.type == "cuda" and first.is_cpu
+        room = first.new_empty(count, *like.shape, pin_memory=pinned)
+        room[0] = first
+        return room if isinstance(like, Tensor) else room.numpy()
+
+    def step(self, noise: Sequence[Tensor] | None) -> tuple[list[Tensor], Ends | None]:
         """Act once in every environment."""
-        masks = None if self.pool.masks is None else torch.from_numpy(self.pool.masks)
+        masks = None if self.pool.masks is None else torch.from_numpy(self.pool.masks).to(self.home)
         # Only the policy runs in this mode: an environment may use autograd.
         with self.inference:
             samples, actions, state = self.act(self.observations, masks, self.state, noise)
         if state is not None:
-            self.state = state
+            self.state.copy_(state)
         # An environment may write to its action, which may be the sample itself.
+        if self.has_tensors:
+            return samples, self.pool.step([action.clone() for action in actions])
         return samples, self.pool.step([action.numpy().copy() for action in actions])
 
-    def _act_on_device(self, *inputs: Any) -> Any:
-        return _moved(self.policy(*_moved(inputs, self.device)), torch.device("cpu"))
+    def _act_elsewhere(self, *inputs: Any) -> Any:
+        return _moved(self.policy(*_moved(inputs, self.device)), self.home)
 
 
 def _moved(values: Any, device: torch.device) -> Any:

@@ -1,27 +1,34 @@
 """The one collection loop. It runs in the main process and in every worker."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from trpo.compute.seeding import derive_seed, seed_global_generators, stream
+from trpo.environments.commands import Command
 from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault
+from trpo.environments.infos import signal_name
 from trpo.environments.interface import Interface
-from trpo.environments.pools import Pool
+from trpo.environments.pools import REWARD, Pool, Rows
 from trpo.environments.single import SinglePool
+from trpo.environments.tensors import TensorPool
 from trpo.environments.vector import VectorPool
 from trpo.errors import RunError
 from trpo.models.policy import Policy
 from trpo.rollout.actor import Actor
-from trpo.rollout.episodes import Episodes
+from trpo.rollout.episodes import Episodes, staggered
 from trpo.rollout.restoring import episode_seed, restore
 from trpo.rollout.segment import Segment
 
 WATCH_SECONDS = 0.5
+# The most random numbers that are drawn ahead.
+MOST_NOISE = 2**22
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,8 @@ class Source:
         seed_global_generators(seeds[0])
         if self.backend == "gymnasium":
             return SinglePool(self.factory, self.interface, len(seeds), plays_on)
-        return VectorPool(self.factory, self.interface, self.backend, seeds, self.threads)
+        kind = TensorPool if self.factory.device else VectorPool
+        return kind(self.factory, self.interface, self.backend, seeds, self.threads)
 
 
 class Collector:
@@ -49,32 +57,49 @@ class Collector:
     ) -> None:
         self.policy, self.source, self.environments = policy, source, environments
         self.settings, self.weights = policy.settings, list(policy.state_dict().values())
-        is_vector, seed = source.backend != "gymnasium", self.settings.seed
-        self.seeds = [
-            episode_seed(seed, one, episodes.numbers[one] * is_vector) for one in environments
-        ]
-        if is_vector:
-            self.seeds = [derive_seed(seed, update) for seed in self.seeds]
-        self.pool = source.pool(self.seeds, plays_on=True)
+        self.pool = source.pool(self._seeds(update), plays_on=True)
         self.actor = Actor(policy, self.pool)
         try:
-            self.lost = self.restore(episodes)
+            self.lost = self.restore(episodes, update)
         except BaseException:
             self.pool.close()
             raise
 
-    def restore(self, episodes: Episodes) -> list[bool]:
+    def _seeds(self, update: int) -> list[int]:
+        seeds = [episode_seed(self.settings.seed, one, 0) for one in self.environments]
+        is_vector = self.source.backend != "gymnasium"
+        return [derive_seed(seed, update) for seed in seeds] if is_vector else seeds
+
+    def restore(self, episodes: Episodes, update: int) -> list[bool]:
         """For each environment, whether its episode in progress had to be given up."""
+        commands = [command for command in episodes.commands if command.kind != "unstored"]
         try:
             if not isinstance(self.pool, SinglePool):
-                self.pool.reset(self.seeds)
+                if commands:
+                    self.pool.reset(self._seeds(update))
+                for command in commands:
+                    self.pool.obey(command)
+                self.pool.reset(self._seeds(update))
+                self.actor.memory[:] = 0
                 return (episodes.lengths[self.environments] > 0).tolist()
-            members = enumerate(self.environments)
-            lost = [not restore(self.actor, member, one, episodes) for member, one in members]
+            now = update * self.settings.segment_length
+            lost = [
+                not restore(self.actor, member, one, episodes, commands, now)
+                for member, one in enumerate(self.environments)
+            ]
             self.pool.check()
         except Fault as fault:
             raise self._explain(fault, "on reset") from fault.__cause__
         return lost
+
+    def obey(self, command: Command) -> tuple[list[Any], str | None]:
+        """What each environment returned, and what went wrong, if anything did."""
+        try:
+            return self.pool.obey(command), None
+        except Fault as fault:
+            return [], str(
+                self._explain(fault, f"on a callback's {command.kind} of {command.name}")
+            )
 
     def collect(
         self, update: int, steps: int, watch: Callable[[int], None] | None = None
@@ -85,20 +110,20 @@ class Collector:
         """
         pool, actor, length = self.pool, self.actor, self.settings.segment_length
         seed_global_generators(self.settings.seed, "collect", update, self.environments.start)
+        self._stagger(update, steps)
         has_memory = self.policy.state_size > 0
         observations = [actor.rows(length + 1, values) for values in pool.observations]
-        states = actor.rows(length + 1, actor.state.numpy())
-        masks = None
-        signals = {name: actor.rows(length, values) for name, values in pool.signals.items()}
+        states, masks = actor.rows(length + 1, actor.memory), None
+        signals = {name: np.empty((length, pool.size)) for name in pool.signals}
         terminated, truncated, skipped = np.zeros((3, length, pool.size), bool)
-        samples, finals = [], {}
+        samples, finals = [], [[values[0, :0] for values in (*observations, states)]]
         watched = time.monotonic()
 
         def record_inputs(step: int) -> None:
             for stored, values in zip(observations, pool.observations, strict=True):
                 stored[step] = values
             if has_memory:
-                states[step] = actor.state.numpy()
+                states[step] = actor.memory
 
         for step, noise in enumerate(self._noise(update, length)):
             record_inputs(step)
@@ -115,41 +140,30 @@ class Collector:
                 signals[name][step] = values
             if resetting is not None:
                 skipped[step] = resetting
-                actor.state.numpy()[resetting] = 0
-            for member, is_terminated, final_observation in ends:
-                (terminated if is_terminated else truncated)[step, member] = True
-                state = actor.state.numpy()[member]
-                if final_observation is not None:
-                    finals[member, step] = (*final_observation, state.copy())
-                state[:] = 0
+            if ends:
+                terminated[step][ends.members] = ends.terminated
+                if ends.final_observations:
+                    truncated[step][cut := ends.members[~ends.terminated]] = True
+                    finals.append([*ends.final_observations, actor.memory[cut]])
+            if has_memory:
+                actor.memory[np.flatnonzero(terminated[step] | truncated[step] | skipped[step])] = 0
             if watch and time.monotonic() > watched + WATCH_SECONDS:
                 watch(step + 1)
                 watched = time.monotonic()
         record_inputs(length)
 
-        if (
-            isinstance(pool, SinglePool)
-            and pool.envs[0].action_space != pool.interface.action_space
-        ):
-            change = f"from {pool.interface.action_space} to {pool.envs[0].action_space}"
-            raise self._explain(
-                Fault(0, f"its action space changed {change}"), f"after step {steps}"
-            )
-        for name, values in signals.items():
-            for step, member in np.argwhere(~np.isfinite(values))[:1].tolist():
-                bad = Fault(member, f"the {name} is not finite ({values[step, member]})")
-                raise self._explain(bad, self._when(steps, step, bad))
+        self._check(signals, steps)
+        # They were gathered by time, and are wanted by environment.
+        order = np.argsort(truncated.nonzero()[1], kind="stable")
+        join: Any = torch.cat if actor.has_tensors else np.concatenate
         *final_observations, final_states = (
-            np.array([finals[key][leaf] for key in sorted(finals)], like.dtype).reshape(
-                len(finals), *like.shape[2:]
-            )
-            for leaf, like in enumerate([*observations, states])
+            join(leaf)[order] for leaf in zip(*finals, strict=True)
         )
         return Segment(
             observations,
             states,
             masks,
-            [torch.stack(leaf).numpy() for leaf in zip(*samples, strict=True)],
+            [actor.as_rows(torch.stack(leaf)) for leaf in zip(*samples, strict=True)],
             signals,
             terminated,
             truncated,
@@ -159,14 +173,46 @@ class Collector:
             np.array([getattr(pool, "generators", [None] * pool.size)], object),
         )
 
-    def _noise(self, update: int, length: int) -> list[tuple[torch.Tensor, ...]]:
-        """Each step's noise. Every environment has a stream of its own, whoever collects it."""
-        streams = [stream(self.settings.seed, "noise", update, one) for one in self.environments]
-        by_head = [
-            torch.from_numpy(np.stack([head.noise(each, length) for each in streams], 1))
-            for head in self.policy.heads
-        ]
-        return list(zip(*(noise.unbind() for noise in by_head), strict=True))
+    def _check(self, signals: dict[str, Rows], steps: int) -> None:
+        pool, space = self.pool, self.pool.interface.action_space
+        if isinstance(pool, SinglePool) and pool.envs[0].action_space != space:
+            fault = Fault(
+                0, f"its action space changed from {space} to {pool.envs[0].action_space}"
+            )
+            raise self._explain(fault, f"after step {steps}")
+        wrong = {
+            f"info's {k}": np.isinf(signals[signal_name(k)]) for k in self.settings.constraints
+        }
+        for name, is_wrong in ({REWARD: ~np.isfinite(signals[REWARD])} | wrong).items():
+            for step, member in np.argwhere(is_wrong)[:1].tolist():
+                value = f" ({signals[name][step, member]})" if name in signals else ""
+                fault = Fault(member, f"the {name} is not finite{value}")
+                raise self._explain(fault, self._when(steps, step, fault))
+
+    def _stagger(self, update: int, steps: int) -> None:
+        try:
+            for member in np.flatnonzero(staggered(self.settings, update)[self.environments]):
+                assert isinstance(self.pool, SinglePool)
+                self.pool.reset_member(int(member))
+                self.pool.check()
+                self.actor.memory[member] = 0
+        except Fault as fault:
+            raise self._explain(fault, f"on reset after step {steps}") from fault.__cause__
+
+    def _noise(self, update: int, length: int) -> Iterator[tuple[torch.Tensor, ...]]:
+        """Each step's noise. A single environment has a stream of its own, whoever collects it."""
+        is_single, heads = isinstance(self.pool, SinglePool), self.policy.heads
+        owners = self.environments if is_single else self.environments[:1]
+        streams = [stream(self.settings.seed, "noise", update, one) for one in owners]
+        each_step = self.settings.num_envs * sum(math.prod(head.noise_shape) for head in heads)
+        for steps in range(length, 0, -(block := max(1, MOST_NOISE // each_step))):
+            steps, by_head = min(steps, block), []
+            rows = steps * len(self.environments) // len(owners)
+            for head in heads:
+                drawn = np.stack([head.noise(each, rows) for each in streams], 1)
+                noise = torch.from_numpy(drawn).view(steps, self.pool.size, *head.noise_shape)
+                by_head.append(noise.to(self.actor.home))
+            yield from zip(*(noise.unbind() for noise in by_head), strict=True)
 
     def _when(self, steps: int, step: int, fault: Fault) -> str:
         environment = self.environments[fault.member or 0]

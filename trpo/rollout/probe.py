@@ -1,75 +1,55 @@
-"""Finding out, from a few short episodes, what kind of program an environment is.
+"""Making a run's environment for the first time, to find out what kind of program it is."""
 
-Copies side by side are right only if they are independent: separate objects, whose episodes come
-from their seeds or from chance. Gymnasium promises neither.
-"""
-
-import copy
-import hashlib
-import random
-import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
-import gymnasium
-import numpy as np
-import torch
-
-from trpo.compute.seeding import seed_global_generators, stream
+from trpo.compute.seeding import seed_global_generators
 from trpo.environments.factory import EnvFactory
 from trpo.environments.faults import Fault, reset
-from trpo.environments.generators import generator_state, set_generator_state
-from trpo.environments.interface import Interface
-from trpo.environments.pools import End
-from trpo.environments.single import SinglePool
-from trpo.environments.spaces import Array
+from trpo.environments.interface import Interface, is_vector, unwrapped
+from trpo.environments.tensors import device_of
 from trpo.errors import FAILURES, RunError, UsageError
-from trpo.models.policy import Policy
-from trpo.rollout.actor import Actor
-from trpo.settings.layers import settings_from
-
-MOST_STEPS, MOST_SECONDS = 100, 0.3
-# Short episodes can agree by chance, so they are repeated more often.
-FEWEST_REPEATS, MOST_REPEATS, ENOUGH_STEPS = 3, 16, 48
-SEARCH_STEPS = 1000
-STATISTIC = re.compile(r"mean|average|avg|var|std|rms|scale|norm", re.IGNORECASE)
+from trpo.rollout.findings import Findings
+from trpo.rollout.independence import examine, running_normalizer
+from trpo.rollout.survey import RandomPlayer, Survey, require_keys, survey
 
 
-@dataclass(frozen=True)
-class Findings:
-    factory: EnvFactory
-    """With `is_sequential` and `instance` filled in."""
-    interface: Interface
-    only_one: str | None = None
-    """Why there can be only one copy, if so."""
-    copy_failed: bool = False
-    statistics_wrapper: str | None = None
-    """The name of a wrapper whose running statistics change what it passes on."""
-    fingerprint: str = ""
-    """Tells apart tasks that have no name."""
-    is_endless: bool = False
-    """Whether random play, if it was tried, terminated no episode."""
+class Needs(NamedTuple):
+    """What a run asks of its environment."""
+
+    copies: bool = True
+    members: int = 1
+    """For an ID that has only a vector environment."""
+    budget: int = 0
+    """The run's steps, if the task is to be surveyed."""
+    keys: Sequence[str] = ()
+    steps_to_end: int = 0
+    """An episode must end within these, unless there is a time limit."""
 
 
-def probe(
-    factory: EnvFactory, stack: ExitStack, needs_copies: bool = True, seeks_end: bool = False
-) -> Findings:
+def probe(factory: EnvFactory, stack: ExitStack, needs: Needs) -> Findings:
     """An environment of which there is only one stays open until `stack` closes."""
+    make, needs_copies = factory.make, needs.copies
     if factory.is_vector_only:
-        env = factory.make_vector("native", [0], 1)
-        with ExitStack() as opened:
-            opened.callback(factory.release, env)
-            return Findings(factory, _start(factory, env))
-
+        make = partial(
+            factory.make_vector, factory.choose_backend("native"), [0] * needs.members, 1
+        )
     with ExitStack() as opened:
         seed_global_generators("probe")
-        opened.callback(factory.release, env := factory.make())
-        findings = Findings(factory, _start(factory, env), statistics_wrapper=_normalizer(env))
+        opened.callback(factory.release, env := make())
+        interface, observation = _start(factory, env)
+        findings = Findings(factory, interface, statistics_wrapper=running_normalizer(env))
+        findings = replace(findings, unseen_keys=tuple(needs.keys))
+        if is_vector(env):
+            findings = _hold_vector(
+                findings, env, observation, make if needs_copies else None, opened
+            )
+            if findings.factory.members:
+                stack.push(opened.pop_all())
+            return findings
         if factory.is_atari:
             return findings
         other = None
@@ -77,7 +57,7 @@ def probe(
             try:
                 seed_global_generators("probe")
                 other = factory.make()
-                if _bare(other) is _bare(env):
+                if unwrapped(other) is unwrapped(env):
                     # It is the caller's own object, and so is not for us to close.
                     opened.pop_all()
                     findings, other = replace(findings, only_one="its copies are one object"), None
@@ -89,9 +69,8 @@ def probe(
 
         # Training will meet any fault again, and can then say where it was and save the run.
         with suppress(Fault):
-            findings = _examine(findings, env, other)
-            if seeks_end:
-                findings = replace(findings, is_endless=not _Player(findings, env).terminates())
+            findings = examine(findings, env, other)
+            findings = _survey(findings, env, needs)
         if change := findings.interface.change(Interface.of(env)):
             raise UsageError(f"the spaces of {factory.name} change as it runs: {change}")
         if findings.only_one or not needs_copies:
@@ -100,153 +79,60 @@ def probe(
         return findings
 
 
-def _bare(env: Any) -> Any:
-    return getattr(env, "unwrapped", env)
+def probe_for_evaluation(
+    factory: EnvFactory, interface: Interface, stack: ExitStack, needs: Needs
+) -> EnvFactory:
+    """How to make an environment that a policy trained elsewhere is to play in."""
+    findings = probe(factory, stack, needs)
+    if change := interface.change(findings.interface):
+        raise UsageError(f"can't evaluate in {factory.name}: {change}")
+    return findings.factory
 
 
-def _start(factory: EnvFactory, env: Any) -> Interface:
+def _hold_vector(
+    findings: Findings,
+    env: Any,
+    observation: Any,
+    make: Callable[[], Any] | None,
+    opened: ExitStack,
+) -> Findings:
+    """A simulator of tensors is taken to allow no second one in its process."""
+    factory, spare = findings.factory, None
+    device = device_of(findings.interface.observation_space, observation)
+    if make and not device:
+        with suppress(UsageError, RunError):
+            if unwrapped(other := make()) is unwrapped(env):
+                # It is the caller's own object, and so is not for us to close.
+                opened.pop_all()
+            else:
+                opened.callback(factory.release, other)
+                _start(factory, other)
+                spare = other
+    if spare is not None and factory.is_vector_only:
+        return findings
+    members = int(getattr(env, "num_envs", None) or env.unwrapped.num_envs)
+    # Isaac Lab and mjlab have their own name for a time limit.
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    limit = limit or getattr(unwrapped(env), "max_episode_length", None)
+    held = replace(factory, instance=env, members=members, device=device)
+    return replace(findings, factory=held, spare=spare, survey=Survey(limit and int(limit)))
+
+
+def _survey(findings: Findings, env: Any, needs: Needs) -> Findings:
+    task = findings.factory, findings.interface, env
+    if needs.budget:
+        findings = replace(findings, survey=survey(*task, needs.budget))
+    if needs.keys:
+        has_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        player = RandomPlayer(*task, findings.survey.action_range)
+        unseen = require_keys(player, needs.keys, 0 if has_limit else needs.steps_to_end)
+        findings = replace(findings, unseen_keys=tuple(unseen))
+    return findings
+
+
+def _start(factory: EnvFactory, env: Any) -> tuple[Interface, Any]:
     try:
-        reset(env, seed=0)
+        observation, _ = reset(env, seed=0)
     except FAILURES as error:
         raise RunError(f"{factory.name} failed on reset: {Fault.of(None, error)}") from error
-    return Interface.of(env)
-
-
-class _Player:
-    """Plays the same random actions in every episode, with the same global generators."""
-
-    def __init__(self, findings: Findings, env: Any) -> None:
-        layers = {"normalize_observations": False, "policy": {"hidden_sizes": []}}
-        self.policy, self.env = Policy(*findings.interface, settings_from(layers)), _bare(env)
-        self.pool = SinglePool(replace(findings.factory, instance=env), findings.interface, 1)
-        self.actor, self.steps = Actor(self.policy, self.pool), 0
-
-    def play(self, seed: int | None = None, interlude: Callable[[], Any] = lambda: None) -> Array:
-        """One row for the reset and for each step: the reward and the observation."""
-        pool, generator, started = self.pool, stream("probe"), time.monotonic()
-        seed_global_generators("probe")
-        pool.reset([seed])
-        interlude()
-        seed_global_generators("probe")
-        rows = [np.concatenate([[0], *(values.ravel() for values in pool.observations)])]
-        while pool.running and len(rows) <= (self.steps or MOST_STEPS):
-            self._step(generator)
-            rows.append(np.concatenate([pool.rewards, *(x.ravel() for x in pool.observations)]))
-            if not self.steps and time.monotonic() > started + MOST_SECONDS:
-                self.steps = len(rows) - 1
-        self.steps = self.steps or MOST_STEPS
-        return np.array(rows, np.float32 if rows[0].size > 1000 else float)
-
-    def terminates(self) -> bool:
-        """Whether random play comes to an end that is no time limit."""
-        generator = stream("probe")
-        self.pool.plays_on = True
-        self.pool.reset([3])
-        return any(end.terminated for _ in range(SEARCH_STEPS) for end in self._step(generator))
-
-    def _step(self, generator: np.random.Generator) -> list[End]:
-        noise = [torch.from_numpy(head.noise(generator, 1)) for head in self.policy.heads]
-        return self.actor.step(noise)[1]
-
-    def repeats(self, rewind: Callable[[], Any] = lambda: None) -> list[Array]:
-        """Plain episodes that all begin from the same state of `np_random`."""
-        state, episodes = generator_state(self.env), list[Array]()
-        while len(episodes) < MOST_REPEATS and (
-            len(episodes) < FEWEST_REPEATS
-            or (sum(len(one) - 1 for one in episodes) < ENOUGH_STEPS and self.steps == MOST_STEPS)
-        ):
-            set_generator_state(self.env, state)
-            rewind()
-            episodes.append(self.play())
-        return episodes
-
-
-def _examine(findings: Findings, env: Any, other: Any) -> Findings:
-    player = _Player(findings, env)
-    seeded: list[str] = []
-
-    def note_generator() -> None:
-        seeded.append(str(generator_state(player.env)))
-
-    first = player.play(1, note_generator)
-    episodes = player.repeats()
-    note_generator()
-    again = player.play(1, note_generator)
-    uses_np_random, takes_seed = seeded[0] != seeded[1], seeded[0] == seeded[2]
-    start = " ".join(f"{value:.4g}" for value in first[:2, :256].flat)
-    fingerprint = hashlib.sha256(start.encode()).hexdigest()[:6] * _alike([first[:1], again[:1]])
-    interface = findings.interface._replace(masked=player.pool.masks is not None)
-    findings = replace(findings, interface=interface, fingerprint=fingerprint)
-
-    # A physics engine's caches can change an episode now and then. An order changes each one.
-    agreeing = np.mean([_alike(list(pair)) for pair in pairwise(episodes)])
-    if agreeing == 1 or (uses_np_random and agreeing >= 0.5):
-        is_sequential = uses_np_random and not takes_seed
-        if other is not None and _alike([first, again]):
-            disturb = partial(_Player(findings, other).play, 2)
-            # Two copies of one simulator would go astray at once, and each time.
-            if not any(_alike([first[:2], player.play(1, disturb)[:2]]) for _ in range(2)):
-                findings = replace(findings, only_one="its copies share one simulator")
-    else:
-        wrapper = findings.statistics_wrapper or _wrapper_with_statistics(player, env)
-        findings = replace(findings, statistics_wrapper=wrapper)
-        is_sequential = True
-        if other is not None:
-            # Another seed shows whether its own generator takes seeds. But if it has `np_random`
-            # for that, the question is whether all the rest comes out the same.
-            twin = _Player(findings, other)
-            twin.steps = player.steps
-            twins = [twin.play(seed=1 if uses_np_random else 2), *twin.repeats()]
-            count = 1 + min(len(episodes), len(twins) - 1)
-            is_sequential = _share_an_order([first, *episodes][:count], twins[:count])
-    return replace(findings, factory=replace(findings.factory, is_sequential=is_sequential))
-
-
-def _alike(episodes: list[Array]) -> bool:
-    first = episodes[0]
-    return all(
-        one.shape == first.shape and np.allclose(one, first, 1e-9, 0, True) for one in episodes
-    )
-
-
-def _share_an_order(ours: list[Array], theirs: list[Array]) -> bool:
-    """Whether two copies agree in everything, or in something that changes each episode."""
-    if all(_alike(list(pair)) for pair in zip(ours, theirs, strict=True)):
-        return True
-    starts, other_starts = (np.array([one[0] for one in episodes]) for episodes in (ours, theirs))
-    always_changes = (np.diff(starts, axis=0) != 0).all(0)
-    return starts.shape[1] < 1000 and bool((always_changes & (starts == other_starts).all(0)).any())
-
-
-def _wrappers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env
-
-
-def _normalizer(env: Any) -> str | None:
-    """One of Gymnasium's own wrappers with running statistics, unless they have been frozen."""
-    running = [one for one in _wrappers(env) if getattr(one, "update_running_mean", False)]
-    return type(running[0]).__name__ if running else None
-
-
-def _wrapper_with_statistics(player: _Player, env: Any) -> str | None:
-    """A wrapper that holds statistics, and whose rewinding makes the episodes repeat."""
-    for wrapper in _wrappers(env):
-        own = {key: value for key, value in vars(wrapper).items() if key != "env"}
-        inner = [name for value in own.values() for name in getattr(value, "__dict__", ())]
-        names = [*own, *inner]
-        is_learner = any(isinstance(value, torch.nn.Module) for value in own.values())
-        if not is_learner and any(STATISTIC.search(str(name)) for name in names):
-            with suppress(TypeError, copy.Error):
-                saved = copy.deepcopy(own)
-                rewind = partial(_rewind, wrapper, saved)
-                if _alike(player.repeats(rewind)):
-                    return type(wrapper).__name__
-    return None
-
-
-def _rewind(wrapper: Any, attributes: dict[str, Any]) -> None:
-    is_random = np.random.Generator | np.random.RandomState | random.Random
-    kept = {key: value for key, value in attributes.items() if not isinstance(value, is_random)}
-    vars(wrapper).update(copy.deepcopy(kept))
+    return Interface.of(env), observation

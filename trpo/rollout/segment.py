@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from trpo.environments.pools import Rows
 from trpo.environments.spaces import Array
 
 
 @dataclass(frozen=True)
 class Segment:
-    """Arrays are [time, environment, ...]; lists hold one array per leaf of a space."""
+    """Arrays are [time, environment, ...]; lists hold one array per leaf of a space.
 
-    observations: list[Array]
+    From a simulator that gives tensors, the observations, states and samples are tensors too.
+    """
+
+    observations: list[Rows]
     """What the policy saw at each step, and one more: what it will see next."""
-    states: Array
+    states: Rows
     """The policy's memory going into each of those. With no memory, the last axis is empty."""
     masks: Array | None
-    samples: list[Array]
+    samples: list[Rows]
     """Actions as drawn, before scaling and clipping."""
     signals: dict[str, Array]
     """The numbers that each step gave, by name. The reward is one."""
@@ -27,9 +31,9 @@ class Segment:
     """Set only where `terminated` is not."""
     valid: Array
     """False for a step that only reset its environment."""
-    final_observations: list[Array]
+    final_observations: list[Rows]
     """[truncation, ...]: where each truncated episode stopped, by environment and then by time."""
-    final_states: Array
+    final_states: Rows
     generators: Array
     """[1, environment]: the state of `np_random` that each current episode began from, if any."""
 

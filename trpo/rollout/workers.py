@@ -15,6 +15,7 @@ from typing import Any
 from torch import Tensor
 
 from trpo.compute.processes import CLOSING_SECONDS, Child
+from trpo.environments.commands import Command
 from trpo.models.policy import Policy
 from trpo.models.stored import copy_into
 from trpo.rollout.collector import Collector, Source
@@ -75,6 +76,12 @@ class Workers:
         while len(arrived) < len(self.children):
             gather(None)
         return Segment.join([own, *(arrived[child] for child in self.children)])
+
+    def obey(self, command: Command) -> list[tuple[list[Any], str | None]]:
+        assert self.local
+        for child in self.children:
+            child.send(Collector.obey, command)
+        return [self.local.obey(command), *(child.receive() for child in self.children)]
 
     def close(self) -> None:
         for child in self.children:

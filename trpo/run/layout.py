@@ -48,7 +48,7 @@ def choose_layout(policy: Policy, factory: EnvFactory, backend: str, ranks: Rank
         raise UsageError(f"num_envs can be at most {MOST_SINGLE_ENVIRONMENTS:,} with this backend")
     if settings.num_envs < ranks.count:
         raise UsageError(f"num_envs must be at least the number of ranks, {ranks.count}")
-    device = _device(policy, ranks)
+    device = _device(policy, ranks, factory.device or "")
     cores = max(1, usable_cores() // ranks.local_count)
     environments = share_out(range(settings.num_envs), ranks.count)[ranks.rank]
     workers = settings.workers
@@ -56,6 +56,8 @@ def choose_layout(policy: Policy, factory: EnvFactory, backend: str, ranks: Rank
         # Other backends have threads of their own, and a pool's process may not start others.
         is_alone = backend != "gymnasium" or multiprocessing.current_process().daemon
         workers = 1 if is_alone else _workers(cores, len(environments), settings.segment_length)
+    elif workers > 1 and factory.members:
+        raise UsageError(f"{factory.name} is one vector environment; leave workers out")
     elif workers > settings.num_envs // ranks.count:
         raise UsageError(f"workers={workers} needs num_envs of at least {workers * ranks.count}")
     if workers > 1 and not can_send((factory, policy)):
@@ -72,13 +74,14 @@ def choose_layout(policy: Policy, factory: EnvFactory, backend: str, ranks: Rank
         _require_room(policy, len(environments), memory, str(device))
     row_bytes = _saved_bytes(policy, 3) - _saved_bytes(policy, 2)
     chunk_bytes = CHUNK_BYTES[device.type] * (MEMORY_CHUNK_FACTOR if policy.state_size else 1)
+    is_nearer_to_gpu = bool(policy.encoder.images) or factory.device == str(device)
     return Layout(
         device,
         share_out(environments, workers),
         cores if settings.threads == "auto" else settings.threads,
         max(FEWEST_CHUNK_ROWS, 2 ** round(math.log2(chunk_bytes / row_bytes))),
         memory // 4 // (GRAPH_FACTOR * row_bytes),
-        acts_on_device=device.type == "cuda" and workers == 1 and bool(policy.encoder.images),
+        acts_on_device=device.type == "cuda" and workers == 1 and is_nearer_to_gpu,
     )
 
 
@@ -88,8 +91,10 @@ def _workers(cores: int, environments: int, segment_length: int) -> int:
     return math.ceil(environments / math.ceil(environments / max(1, most)))
 
 
-def _device(policy: Policy, ranks: Ranks) -> torch.device:
+def _device(policy: Policy, ranks: Ranks, simulator_device: str) -> torch.device:
     name = policy.settings.device
+    if name in ("auto", "cuda") and simulator_device.startswith("cuda"):
+        name = simulator_device
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise UsageError(f"device can't be {name!r}; it must be auto, cpu, cuda or cuda:N")
     job = policy.settings.batch_size * sum(weight.numel() for weight in policy.parameters())

@@ -1,5 +1,6 @@
 """From what the user gave to everything that a run needs, with nothing written yet."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from gymnasium import spaces
 
 from trpo.compute.ranks import Ranks
 from trpo.environments.factory import EnvFactory
-from trpo.environments.interface import Interface
+from trpo.environments.interface import Interface, unwrapped
 from trpo.environments.masks import MaskReader, mask_leaves
 from trpo.environments.observations import ObservationReader
 from trpo.environments.registry import find_spec
@@ -16,14 +17,17 @@ from trpo.environments.spaces import leaves
 from trpo.errors import UsageError
 from trpo.models.encoder import Encoder
 from trpo.models.networks import SMALLEST_NATURE_SIDE, Custom
-from trpo.rollout.probe import Findings, probe
+from trpo.rollout.findings import Findings
+from trpo.rollout.probe import Needs, probe, probe_for_evaluation
+from trpo.rollout.survey import ENDLESS_STEPS, MOST_STEPS
 from trpo.run import folders
+from trpo.run.recipe import Task, recipe
 from trpo.run.user_code import UserCode, require_trust
 from trpo.settings import layers
 from trpo.settings.files import with_file
 from trpo.settings.layers import packaged
 from trpo.settings.schema import Settings
-from trpo.settings.trees import Layer, dotted
+from trpo.settings.trees import Layer, dotted, merge
 from trpo.storage.checkpoint import Checkpoint
 from trpo.storage.files import has_checkpoint
 
@@ -35,6 +39,7 @@ SEQUENCE_LENGTH = 64
 class Plan:
     settings: Settings
     findings: Findings
+    evaluated_in: EnvFactory
     custom: Custom | None
     origin: str
     """Where the settings came from, in words."""
@@ -53,15 +58,25 @@ class Plan:
     def interface(self) -> Interface:
         return self.findings.interface
 
+    @property
+    def shares_environment(self) -> bool:
+        """Whether evaluation has to borrow the one environment that there is."""
+        ours, theirs = self.factory.instance, self.evaluated_in.instance
+        return ours is not None and unwrapped(ours) is unwrapped(theirs)
 
-def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> Plan:
-    """A resumed run's folder is locked here, until `stack` closes."""
-    typed, given, home = given, with_file(given), Path.cwd()
-    asked = layers.settings_from(given)
+
+def with_trusted_file(typed: Layer) -> Layer:
+    asked = layers.settings_from(given := with_file(typed))
     if typed.get("config") and has_checkpoint(Path(typed["config"]).parent):
         # A run's own config.yaml is part of a stored run, and can't vouch for the code it names.
         require_trust(asked, typed)
-    given = given | {"trust_code": asked.trust_code}
+    return given | {"trust_code": asked.trust_code}
+
+
+def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> Plan:
+    """A resumed run's folder is locked here, until `stack` closes."""
+    given, home = with_trusted_file(given), Path.cwd()
+    asked = layers.settings_from(given)
 
     # Files are read before any of the user's code runs.
     folder, start = ranks.on_first(lambda: folders.to_resume(asked)), asked.init_from
@@ -72,7 +87,7 @@ def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> P
         module, colon, _ = asked.env.rpartition(":")
         given["env"] = module + colon + find_spec(asked.env).id
     if resumed:
-        plan = _resumed_plan(resumed, given, code, stack)
+        plan = _resumed_plan(resumed, given, code, stack, ranks.count)
     else:
         plan = new_plan(given, code, stack, pretrained, ranks.count)
     folder = folder or ranks.on_first(lambda: folders.for_new_run(plan.settings, home))
@@ -80,13 +95,42 @@ def make_plan(given: Layer, code: UserCode, ranks: Ranks, stack: ExitStack) -> P
     return replace(plan, folder=home / folder, settings=settings)
 
 
-def _probe(settings: Settings, code: UserCode, stack: ExitStack) -> Findings:
-    needs_copies = settings.num_envs > 1 or settings.evaluation.episodes > 0
-    seeks_end = bool(packaged(f"{settings.estimator}/endless"))
-    return probe(code.factory(settings), stack, needs_copies, seeks_end)
+def _probe(
+    settings: Settings, code: UserCode, stack: ExitStack, ranks: int, budget: int = 0
+) -> Findings:
+    own, has_costs = settings.evaluation, bool(settings.constraints)
+    lends_copies = own.episodes > 0 and not own.has_own_environment
+    # The evaluation's metric need not come in training, if that has another environment.
+    named = {*settings.metrics, *settings.constraints}
+    needs = Needs(
+        copies=settings.num_envs > 1 or lends_copies,
+        members=max(1, settings.num_envs // ranks),
+        budget=budget,
+        keys=[k for k in settings.required_keys if k in named or not own.has_own_environment],
+        steps_to_end=has_costs * min(ENDLESS_STEPS, max(MOST_STEPS, settings.total_steps // 8)),
+    )
+    return probe(code.factory(settings), stack, needs)
 
 
-def _require_copies(findings: Findings, settings: Settings) -> None:
+def _evaluation_factory(
+    settings: Settings, findings: Findings, code: UserCode, stack: ExitStack
+) -> EnvFactory:
+    own = settings.evaluation
+    if own.has_own_environment and own.episodes:
+        keys = [key for key in settings.required_keys if key in (own.metric, *settings.constraints)]
+        needs = Needs(members=own.episodes, keys=keys)
+        factory = code.evaluation_factory(settings)
+        return probe_for_evaluation(factory, findings.interface, stack, needs)
+    spare = findings.spare
+    return findings.factory if spare is None else replace(findings.factory, instance=spare)
+
+
+def _require_copies(findings: Findings, settings: Settings, ranks: int) -> None:
+    if (members := findings.factory.members) and members * ranks != settings.num_envs:
+        raise UsageError(
+            f"{settings.env} is a vector of {members:,} environments, so num_envs can't be "
+            f"{settings.num_envs:,}; its size sets num_envs"
+        )
     if findings.only_one and settings.num_envs > 1:
         raise UsageError(
             f"a second copy of {settings.env} could not be made ({findings.only_one}); "
@@ -94,16 +138,19 @@ def _require_copies(findings: Findings, settings: Settings) -> None:
         )
 
 
-def _resumed_plan(resumed: Checkpoint, given: Layer, code: UserCode, stack: ExitStack) -> Plan:
+def _resumed_plan(
+    resumed: Checkpoint, given: Layer, code: UserCode, stack: ExitStack, ranks: int
+) -> Plan:
     settings = layers.resumed_settings(resumed.settings, given)
     require_trust(settings, given)
-    findings = _probe(settings, code, stack)
+    findings = _probe(settings, code, stack, ranks)
     resumed.interface.require_same(findings.interface)
-    _require_copies(findings, settings)
+    _require_copies(findings, settings, ranks)
     masked = resumed.interface.masked or findings.interface.masked
     findings = replace(findings, interface=findings.interface._replace(masked=masked))
     origin = f"resumed at step {resumed.progress.steps:,}"
-    return Plan(settings, findings, code.custom(settings), origin, resumed=resumed)
+    evaluated_in = _evaluation_factory(settings, findings, code, stack)
+    return Plan(settings, findings, evaluated_in, code.custom(settings), origin, resumed=resumed)
 
 
 def new_plan(
@@ -119,29 +166,44 @@ def new_plan(
     has_preset = code.env is None and asked.preset == "auto"
     env_id = find_spec(asked.env).id if has_preset else ""
     presets = [f"env/{env_id}", f"{asked.estimator}/{env_id}"]
-    findings = _probe(layers.settings_from(packaged(presets[0]), given), code, stack)
+    asked = layers.settings_from(*map(packaged, presets), given)
+    layers.require_metrics(asked)
+    wants_survey = asked.recipe == "auto" or bool(packaged(f"{asked.estimator}/endless"))
+    findings = _probe(asked, code, stack, ranks, asked.total_steps * wants_survey)
     _require_trainable(findings)
     if pretrained:
         pretrained.interface.require_same(findings.interface)
 
-    kinds = _kinds(findings.factory, findings.interface)
+    kinds = _kinds(findings, asked)
     names = [f"spaces/{kind}" for kind in kinds]
-    own = ["defaults", "endless" if findings.is_endless else "", kinds[0]]
+    own = ["defaults", *["endless"] * findings.survey.is_endless, kinds[0]]
     names += [*(f"{asked.estimator}/{name}" for name in own), presets[0]]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
     inherited = [packaged(name) for name in (*names, presets[1])]
+    if members := findings.factory.members:
+        inherited.append({"num_envs": members * ranks})
     is_lone = findings.factory.is_sequential or findings.only_one
     if is_lone and not findings.copy_failed and asked.backend in ("auto", "gymnasium"):
         length = SEQUENCE_LENGTH if asked.policy.memory != "none" else None
         inherited.append({"num_envs": ranks, "policy": {"sequence_length": length}})
+    can_stagger = findings.factory.choose_backend(asked.backend) == "gymnasium" and not is_lone
+    if not can_stagger:
+        if asked.stagger_steps:
+            raise UsageError("stagger_steps needs independent copies, on backend=gymnasium")
+        inherited.append({"stagger_steps": 0})
+    if layers.settings_from(*inherited, given).recipe == "auto":
+        # It replaces what follows from the kind of action alone.
+        inherited.insert(1, recipe(_task(findings, asked), merge(*inherited[1:], given)))
     settings = layers.new_settings(inherited, given)
-    _require_copies(findings, settings)
+    _require_copies(findings, settings, ranks)
+    evaluated_in = _evaluation_factory(settings, findings, code, stack)
 
     applied = " and ".join(f"{name}.yaml" for name in presets if packaged(name))
-    origin = f"preset {applied}" if applied else "no preset, defaults chosen from the spaces"
-    plan = Plan(settings, findings, code.custom(settings), origin, pretrained=pretrained)
-    return replace(plan, has_given_noise="policy.log_std" in dict(dotted(given)))
+    origin = f"preset {applied}" if applied else "no preset, defaults chosen for the task"
+    plan = Plan(settings, findings, evaluated_in, code.custom(settings), origin)
+    has_given_noise = "policy.log_std" in dict(dotted(given))
+    return replace(plan, pretrained=pretrained, has_given_noise=has_given_noise)
 
 
 def _require_trainable(findings: Findings) -> None:
@@ -161,12 +223,22 @@ def _require_trainable(findings: Findings) -> None:
         )
 
 
-def _kinds(factory: EnvFactory, interface: Interface) -> list[str]:
+def _task(findings: Findings, settings: Settings) -> Task:
+    encoder = Encoder(findings.interface.observation_space, settings)
+    inputs = sum(encoder.widths) + sum(map(math.prod, encoder.image_shapes))
+    actions = [leaf.space for leaf in leaves(findings.interface.action_space, "action")]
+    real = sum(math.prod(space.shape) for space in actions if isinstance(space, spaces.Box))
+    is_vector, has_costs = bool(findings.factory.members), bool(settings.constraints)
+    return Task(inputs, real, findings.survey, settings.total_steps, is_vector, has_costs)
+
+
+def _kinds(findings: Findings, settings: Settings) -> list[str]:
     """Which files of configs/spaces apply."""
+    factory, interface = findings.factory, findings.interface
     actions = leaves(interface.action_space, "action")
     has_box = any(isinstance(leaf.space, spaces.Box) for leaf in actions)
     kinds = ["continuous" if has_box else "discrete"]
-    if shapes := Encoder(interface.observation_space, normalize=False).image_shapes:
+    if shapes := Encoder(interface.observation_space, settings).image_shapes:
         is_screen = any(min(shape[1:]) >= SMALLEST_NATURE_SIDE for shape in shapes)
         kinds.append("screen" if is_screen else "grid")
     return kinds + ["atari"] * factory.is_atari

@@ -12,12 +12,14 @@ from trpo.errors import shell_line
 from trpo.reporting.console import Console
 from trpo.reporting.events import EventWriter
 from trpo.reporting.report import Report
+from trpo.reporting.trackers import Tracker
 from trpo.run.plan import Plan
 from trpo.run.trainer import State
 from trpo.run.user_code import imports
 from trpo.settings.encoding import as_yaml
 from trpo.settings.layers import as_layer
 from trpo.settings.names import PYTHON_OBJECT
+from trpo.settings.schema import RETURN
 from trpo.storage.checkpoint import Progress
 from trpo.storage.files import has_checkpoint, write_atomically
 
@@ -26,7 +28,8 @@ LIBRARIES = ("trpo", "torch", "gymnasium", "numpy", "hydra-core", "tensorboard",
 
 class Recorder:
     def __init__(self, plan: Plan, progress: Progress, stack: ExitStack) -> None:
-        self.plan, self.settings = plan, plan.settings
+        self.plan, self.settings, self.stack = plan, plan.settings, stack
+        self.trackers: list[Tracker] = []
         events = EventWriter(
             plan.folder, as_layer(plan.settings), progress.event_sizes, progress.steps
         )
@@ -34,7 +37,7 @@ class Recorder:
         console = Console(plan.settings.total_steps, progress.steps)
         self.console = stack.enter_context(closing(console))
         self.recorded: tuple[Report, ...] = ()
-        self.has_begun, self.train_return = False, progress.train_return
+        self.has_begun, self.train_means = False, progress.train_means
 
     def introduce(self, progress: Progress, lost_episodes: int) -> None:
         plan, say = self.plan, self.console.say
@@ -60,26 +63,34 @@ class Recorder:
         self.events.cut_back()
         text = as_yaml(as_layer(self.settings))
         write_atomically(self.plan.folder / "config.yaml", text.encode())
+        for name in dict.fromkeys(self.settings.trackers):
+            tracker = Tracker(name, self.plan.folder, as_layer(self.settings))
+            self.trackers.append(self.stack.enter_context(closing(tracker)))
 
     def show_steps(self, steps: int) -> None:
         if self.has_begun:
-            self.console.show(steps, self.train_return, is_under_way=True)
+            self.console.show(steps, self.train_means, is_under_way=True)
 
     def record(self, state: State) -> None:
         """Pass on the reports that are new."""
         progress = state.snapshot.progress
-        self.train_return = progress.train_return
+        self.train_means = progress.train_means
         for report in (report for report in state.reports if report not in self.recorded):
             self.events.scalars(report.scalars, progress.steps)
+            for tracker in self.trackers:
+                tracker.log(report.scalars, progress.steps)
             if report.animation:
                 self.events.animation(*report.animation, progress.steps)
-            self.console.show(progress.steps, self.train_return)
+            self.console.show(progress.steps, self.train_means)
             if report.message:
                 self.console.say_once(report.message)
         self.recorded = state.reports
 
     def conclude(self, progress: Progress) -> None:
         score = progress.fresh_eval_return
+        evaluated = {} if score is None else progress.eval_metrics
+        for tracker in self.trackers:
+            tracker.is_done = True
         summary = {
             "env": self.settings.env,
             "seed": self.settings.seed,
@@ -87,7 +98,10 @@ class Recorder:
             "train_seconds": progress.train_seconds,
             "steps_per_second": progress.steps / progress.train_seconds,
             "eval_return_mean": score,
-            "train_return_mean": progress.train_return,
+            "train_return_mean": None,
+            **{f"eval_{name}_mean": mean for name, mean in evaluated.items()},
+            **{f"train_{name}_mean": mean for name, mean in progress.train_means.items()},
+            **({"within_limits": progress.within_limits} if self.settings.constraints else {}),
             "shipped": "best" if progress.ships_best else "latest",
             "layout": progress.layout,
             "versions": _versions(),
@@ -95,24 +109,43 @@ class Recorder:
         write_atomically(self.plan.folder / "summary.json", json.dumps(summary, indent=2).encode())
         self.console.close()
         if progress.ships_best:
+            nearer = ", or nearer to its limits" * bool(self.settings.constraints)
             self.console.say(
-                "The best checkpoint played clearly better than the final policy on fresh "
-                "episodes, so fit, load, export and evaluate give it; "
-                "checkpoint=latest gives the final one"
+                f"The best checkpoint played clearly better than the final policy{nearer}, so "
+                "fit, load, export and evaluate give it; checkpoint=latest gives the final one"
             )
-        if score is not None and _is_far_above(progress.recent_returns, score):
+        own = self.settings.evaluation
+        is_like_training = own.deterministic and not own.has_own_environment
+        if score is not None and is_like_training and _is_far_above(progress.recent_returns, score):
             self.console.say(
-                f"Sampled play scored {progress.train_return:,.6g} in training, far above "
+                f"Sampled play scored {progress.train_means[RETURN]:,.6g} in training, far above "
                 "deterministic play: this task may need a random policy, which "
                 "deterministic=false gives"
             )
         result = "" if score is None else f"; evaluated return {score:,.6g}"
+        for name in (name for name in self.settings.reductions if name in evaluated):
+            result += f", {name} {evaluated[name]:,.5g}"
+        self._report_costs(progress, evaluated)
         self.console.say(
             f"Done: {progress.steps:,} steps in {progress.train_seconds:,.1f} s{result}\n"
             f"Run:      {self.settings.run_dir}\n"
             f"View:     {shell_line(['tensorboard', '--logdir', str(self.settings.run_dir)])}\n"
             f"Evaluate: {self._command('evaluate', 'run')}"
         )
+
+    def _report_costs(self, progress: Progress, evaluated: dict[str, float]) -> None:
+        for name, limit in self.settings.constraints.items():
+            found = {
+                f"in {kind} play": evaluated.get(f"{kind}_{name}", evaluated.get(name))
+                for kind in ("deterministic", "sampled")
+            } | {"in training": progress.train_means.get(name)}
+            costs = ", ".join(f"{x:,.5g} {where}" for where, x in found.items() if x is not None)
+            self.console.say(f"The final policy's {name}, whose limit is {limit:,g}: {costs}")
+        if progress.within_limits is False:
+            self.console.say(
+                "The run found no policy within its limits; the one that ships has the least "
+                "violation that it could tell"
+            )
 
     def explain_stop(self, saved_steps: int, failure: Exception | None) -> None:
         self.console.close()

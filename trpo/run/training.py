@@ -1,9 +1,7 @@
 """The training loop: collect, update, evaluate, call back, record, save."""
 
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from trpo.compute.host import borrowed_process
@@ -12,6 +10,8 @@ from trpo.compute.ranks import Ranks
 from trpo.compute.stalls import StallMonitor
 from trpo.errors import RunError
 from trpo.models.policy import Policy
+from trpo.reporting.trackers import require_trackers
+from trpo.run.callbacks import call_back, named_callback
 from trpo.run.folders import require_unused
 from trpo.run.plan import Plan, make_plan
 from trpo.run.recorder import Recorder
@@ -24,27 +24,11 @@ from trpo.storage.migrations import Tensors
 from trpo.storage.saving import Saver
 
 
-@dataclass
-class Update:
-    """What a callback is given after each update."""
-
-    steps: int
-    statistics: dict[str, float]
-    """By TensorBoard tag."""
-    policy: Policy
-    is_stopped: bool = False
-
-    def stop(self) -> None:
-        """End the run here, with its final evaluation and checkpoint."""
-        self.is_stopped = True
-
-
-Callback = Callable[[Update], object]
-
-
 class Run:
     def __init__(self, plan: Plan, ranks: Ranks, interrupts: Interrupts, stack: ExitStack) -> None:
         self.ranks, self.interrupts, self.saving = ranks, interrupts, threading.Lock()
+        self.callbacks = [named_callback(name) for name in plan.settings.callbacks]
+        require_trackers(plan.settings.trackers)
         self.trainer = trainer = Trainer(plan, ranks, stack)
         self.selector = Selector(plan, trainer, stack)
         ranks.on_first(self.selector.prepare)
@@ -53,26 +37,19 @@ class Run:
         self.recorder = Recorder(plan, trainer.progress, stack)
         self.saver = Saver(plan.folder, plan.settings, trainer.replay, trainer.progress)
 
-    def loop(self, callback: Callback | None) -> None:
+    def loop(self) -> None:
         """Every rank collects and updates. The first alone evaluates, and keeps the records."""
-        trainer, is_stopped = self.trainer, False
+        trainer, is_first, is_stopped = self.trainer, self.ranks.is_first, False
         while not self.ranks.any(is_stopped or trainer.is_done()):
             rollout = trainer.collect(self.recorder.show_steps)
             trainer.update(rollout)
-            if self.ranks.is_first:
+            if is_first:
                 self.selector.evaluate_if_due()
-                is_stopped = self._call_back(callback)
+            is_stopped = call_back(self.callbacks, trainer, self._save_named)
+            if is_first:
                 with self.interrupts.deferred(), self.saving:
                     self.recorder.record(trainer.state)
                     self.saver.save_if_due(trainer.state.snapshot, self.recorder.events.sizes)
-
-    def _call_back(self, callback: Callback | None) -> bool:
-        trainer = self.trainer
-        scalars = {tag: x for report in trainer.state.reports for tag, x in report.scalars.items()}
-        update = Update(trainer.progress.steps, scalars, trainer.policy)
-        if callback:
-            callback(update)
-        return update.is_stopped
 
     def begin(self) -> None:
         lost = 0 if self.trainer.is_done() else int(self.trainer.lost_episodes.sum())
@@ -92,11 +69,10 @@ class Run:
         self.selector.choose_shipped()
         self._save()
         self.recorder.conclude(progress := self.trainer.progress)
-        best = self.selector.best_policy() if progress.ships_best else None
-        score = (
-            progress.train_return if progress.fresh_eval_return is None else progress.eval_return
-        )
-        return score, best.state_dict() if best else None
+        best = self.selector.best_checkpoint() if progress.ships_best else None
+        metric, is_evaluated = self.selector.own.metric, progress.fresh_eval_return is not None
+        score = progress.evaluated(metric) if is_evaluated else progress.train_means.get(metric)
+        return score, best.tensors if best else None
 
     def rescue(self) -> None:
         """Save the last finished update of a run that was interrupted or has failed."""
@@ -113,6 +89,9 @@ class Run:
             with suppress(RunError):
                 self._write()
 
+    def _save_named(self, name: str) -> None:
+        self.saver.save_named(self.trainer.state.snapshot, name)
+
     def _save(self) -> None:
         with self.interrupts.deferred():
             self._write()
@@ -123,9 +102,7 @@ class Run:
             self.saver.save(state.snapshot, self.recorder.events.sizes)
 
 
-def train(
-    given: Layer, code: UserCode, callback: Callback | None = None
-) -> tuple[Policy, float | None]:
+def train(given: Layer, code: UserCode) -> tuple[Policy, float | None]:
     """Start or continue a run. Gives the policy that ships, and the final policy's score."""
     with ExitStack() as stack:
         stack.enter_context(borrowed_process())
@@ -133,12 +110,13 @@ def train(
         stalls = stack.enter_context(closing(StallMonitor()))
         ranks = stack.enter_context(closing(Ranks()))
         run = Run(make_plan(given, code, ranks, stack), ranks, interrupts, stack)
+        run.callbacks += code.callbacks
         # Making the environments may have replaced the handlers.
         interrupts.install()
         try:
             ranks.on_first(run.begin)
             stalls.on_wait = run.save_while_waiting if ranks.is_first else None
-            run.loop(callback)
+            run.loop()
             score, best = ranks.on_first(run.finish)
         except BaseException:
             interrupts.is_held = True
@@ -147,9 +125,7 @@ def train(
             raise
         finally:
             stalls.on_wait = None
-        if best:
-            run.trainer.policy.load_state_dict(best)
-        return run.trainer.policy, score
+        return run.trainer.published(best), score
 
 
 def _claim(folder: Path, stack: ExitStack) -> None:

@@ -1,12 +1,11 @@
 """The user's own code in a run, and the rule that a stored run imports none by itself."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import gymnasium
 import torch
 
 from trpo.environments.factory import EnvFactory
@@ -15,14 +14,19 @@ from trpo.errors import Untrusted, UsageError, shell_line
 from trpo.models.networks import Custom
 from trpo.models.policy import Policy
 from trpo.models.stored import stored_tensors
+from trpo.models.value import VALUE, ValueFunction
 from trpo.settings.files import DEEPEST
 from trpo.settings.layers import as_layer
 from trpo.settings.names import PYTHON_OBJECT, import_named, name_of
 from trpo.settings.schema import Settings
+from trpo.settings.trees import dotted
 from trpo.settings.variables import Template, map_leaves
 from trpo.storage.checkpoint import Checkpoint
 
-CODE_SETTINGS = ("env", "wrappers", "network")
+CODE_SETTINGS = (
+    *("env", "wrappers", "network", "callbacks"),
+    *("evaluation.env", "evaluation.wrappers"),
+)
 # Gymnasium's own wrappers import nothing of the run's choosing. Those that record write files.
 HARMLESS_WRAPPER = re.compile(r"(gymnasium\.wrappers[.:])?(?!Record)[A-Z][A-Za-z]*")
 
@@ -35,11 +39,13 @@ class UserCode:
     network: Custom | None = None
     wrappers: list[Any] | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    evaluation: "UserCode | None" = None
+    callbacks: Sequence[Callable[[Any], object]] = ()
 
     @classmethod
     def split(cls, given: dict[str, Any]) -> tuple["UserCode", dict[str, Any]]:
         """The objects among `given`, and `given` with names in their place."""
-        if isinstance(instance := given.get("env"), gymnasium.Env):
+        if is_environment(instance := given.get("env")):
             given = given | {"env": partial(environment, instance)}
         objects = {key: given[key] for key in ("env", "network") if callable(given.get(key))}
         names: dict[str, Any] = {key: name_of(value) for key, value in objects.items()}
@@ -50,6 +56,8 @@ class UserCode:
         if isinstance(kwargs, Mapping):
             objects["env_kwargs"] = {k: v for k, v in kwargs.items() if not _is_plain(v)}
             names["env_kwargs"] = {k: v if _is_plain(v) else name_of(v) for k, v in kwargs.items()}
+        if isinstance(evaluation := given.get("evaluation"), dict):
+            objects["evaluation"], names["evaluation"] = cls.split(evaluation)
         # A copy, so that nothing done to the caller's dictionaries meanwhile reaches the run.
         return cls(**objects), map_leaves(lambda value: value, given | names)
 
@@ -64,13 +72,28 @@ class UserCode:
         ):
             for value in values:
                 _require_object(key, value)
-        return EnvFactory(settings.env, kwargs, [load_wrapper(one) for one in wrappers], self.env)
+        loaded = [load_wrapper(one) for one in wrappers]
+        return EnvFactory(settings.env, kwargs, loaded, self.env, list(settings.reductions))
+
+    def evaluation_factory(self, settings: Settings) -> EnvFactory:
+        own, given = settings.evaluation, self.evaluation or UserCode()
+        inherited = {k: v for k, v in self.env_kwargs.items() if k not in (own.env_kwargs or ())}
+        code = UserCode(
+            env=self.env if own.env is None else given.env,
+            wrappers=self.wrappers if own.wrappers is None else given.wrappers,
+            env_kwargs=inherited | given.env_kwargs,
+        )
+        return code.factory(settings.for_evaluation)
 
     def custom(self, settings: Settings) -> Custom | None:
         if self.network is not None or settings.network is None:
             return self.network
         _require_object("network", settings.network)
         return import_named(settings.network, "network")
+
+
+def is_environment(value: Any) -> bool:
+    return hasattr(value, "step") and not isinstance(value, type)
 
 
 def environment(env: Any) -> Any:
@@ -86,8 +109,11 @@ def stored_policy(checkpoint: Checkpoint, network: Custom | str | None, trust_co
     custom = import_named(network, "network") if isinstance(network, str) else network
     # The starting weights are thrown away, and should not use up the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        policy = Policy(*checkpoint.interface, settings, UserCode(network=custom).custom(settings))
+        custom = UserCode(network=custom).custom(settings)
+        policy = Policy(*checkpoint.interface, settings, custom)
+        policy.value_function = ValueFunction(policy.encoder, settings, custom, policy.state_size)
     checkpoint.load_into(stored_tensors(policy, "agent.policy"), "agent.policy")
+    checkpoint.load_into(policy.value_function.tensors, VALUE, is_whole=False)
     return policy
 
 
@@ -110,12 +136,18 @@ def _require_object(setting: str, value: Any) -> None:
 
 def imports(settings: Settings) -> dict[str, list[str]]:
     """By setting, the names that using these settings would import."""
-    wrappers = [one if isinstance(one, str) else one.get("_target_") for one in settings.wrappers]
     names = {
-        "env": [settings.env] if ":" in settings.env else [],
-        "wrappers": [str(name) for name in wrappers if not HARMLESS_WRAPPER.fullmatch(str(name))],
         "network": [settings.network] if settings.network else [],
+        "callbacks": list(settings.callbacks),
     }
+    own = settings.evaluation
+    for group, env, wrappers in (
+        ("", settings.env, settings.wrappers),
+        ("evaluation.", own.env or "", own.wrappers or ()),
+    ):
+        targets = [one if isinstance(one, str) else str(one.get("_target_")) for one in wrappers]
+        names[f"{group}env"] = [env] if ":" in env else []
+        names[f"{group}wrappers"] = [one for one in targets if not HARMLESS_WRAPPER.fullmatch(one)]
     found = {key: [n for n in names[key] if not n.startswith(PYTHON_OBJECT)] for key in names}
     return {key: found[key] for key in found if found[key]}
 
@@ -127,8 +159,8 @@ def require_trust(
     if given.get("trust_code") is True:
         return
     for key, names in imports(stored).items():
-        if key in used and given.get(key) is None:
-            again = shell_line([f"{key}={_as_override(as_layer(stored)[key])}"])
+        if key in used and dict(dotted(given)).get(key) is None:
+            again = shell_line([f"{key}={_as_override(dict(dotted(as_layer(stored)))[key])}"])
             raise Untrusted(
                 f"this run would import {', '.join(names)} as its {key}, which runs that code; "
                 f"if you trust it, pass {again} or trust_code=true"

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from trpo.errors import UsageError
-from trpo.settings.schema import Settings
+from trpo.settings.schema import LENGTH, RETURN, Settings
 from trpo.settings.trees import Layer, dotted, merge, nested
 from trpo.settings.validation import validate
 
@@ -21,11 +21,14 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 CHANGEABLE = (
     *("total_steps", "stop_at_return", "evaluation", "checkpoint"),
     *("workers", "threads", "device", "run_dir", "resume", "init_from", "trust_code"),
+    *("callbacks", "trackers", "seeds"),
 )
 # Weights mean something else under other values of these, so `init_from` brings them along.
 ARCHITECTURE = (
     *("policy.hidden_sizes", "policy.activation", "policy.memory", "policy.memory_size"),
+    *("policy.action_range", "policy.observation_keys", "critic.observation_keys"),
     *("critic.hidden_sizes", "critic.activation", "critic.layer_norm", "normalize_observations"),
+    "largest_table",
 )
 EVALUATIONS_WHEN_STOPPING = 20
 
@@ -121,4 +124,18 @@ def _consistent(settings: Settings) -> Settings:
         raise UsageError(f"batch_size must be at least num_envs, which is {settings.num_envs}")
     if settings.stop_at_return is not None and not settings.evaluation.episodes:
         raise UsageError("stop_at_return needs evaluations; set evaluation.episodes above 0")
+    require_metrics(settings)
     return settings
+
+
+def require_metrics(settings: Settings) -> None:
+    for name in {RETURN, LENGTH} & settings.reductions.keys():
+        raise UsageError(f"episode/{name} is already logged; give that key of info another name")
+    for name in settings.constraints:
+        if settings.metrics.get(name, "sum") != "sum":
+            raise UsageError(f"constraints.{name} limits a sum, so metrics.{name} must be sum too")
+    if (metric := settings.evaluation.metric) not in (known := [RETURN, *settings.reductions]):
+        raise UsageError(
+            f"evaluation.metric must be one of {', '.join(known)}; to go by {metric}, "
+            f"add metrics.{metric}=last, or sum, mean, max or min"
+        )

@@ -1,4 +1,4 @@
-"""UserCode that settings refer to by name: environments' modules, wrappers and networks."""
+"""Code that settings refer to by name: environments' modules, wrappers and networks."""
 
 import difflib
 import pkgutil

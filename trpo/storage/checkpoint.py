@@ -11,9 +11,9 @@ from trpo.errors import UsageError, say
 from trpo.learning.rewards import RewardScale
 from trpo.settings.encoding import decode, encode
 from trpo.settings.layers import as_layer
-from trpo.settings.schema import Settings
+from trpo.settings.schema import LENGTH, RETURN, Settings
 from trpo.settings.validation import validate
-from trpo.storage.files import checkpoint_path, has_checkpoint, shown
+from trpo.storage.files import checkpoint_names, checkpoint_path, has_checkpoint, shown
 from trpo.storage.migrations import FORMAT_VERSION, Tensors, migrate
 from trpo.storage.tensor_files import Damaged, read_tensors, verify, write_tensors
 
@@ -28,18 +28,24 @@ class Progress:
     updates: int = 0
     train_seconds: float = 0.0
     recent_returns: list[float] = field(default_factory=list)
+    recent_metrics: dict[str, list[float]] = field(default_factory=dict)
+    unseen_keys: list[str] = field(default_factory=list)
+    """Keys of `info` that are needed, and have not come yet."""
     evaluated_at: int = 0
     eval_return: float | None = None
+    eval_metrics: dict[str, float] = field(default_factory=dict)
     best_return: float | None = None
     best_steps: int | None = None
     ranked_at: int = 0
     """When a policy was last compared with the best."""
     best_measure: str = ""
-    """What `best_return` is a mean of."""
-    best_returns: list[float] = field(default_factory=list)
+    """Which episodes `best_totals` come from."""
+    best_totals: dict[str, list[float]] = field(default_factory=dict)
     best_replay_files: list[list[int]] = field(default_factory=list)
     ships_best: bool | None = None
     """Whether the best policy played clearly better than this one. None until the run ends."""
+    within_limits: bool | None = None
+    """Whether the policy that ships meets the constraints."""
     reward_scale: RewardScale = field(default_factory=RewardScale)
     task: str = ""
     """Tells apart environments that came from Python, and so have no name."""
@@ -60,9 +66,17 @@ class Progress:
         """The evaluated return, if it is the present policy's."""
         return self.eval_return if self.evaluated_at == self.steps else None
 
+    def evaluated(self, metric: str) -> float | None:
+        return self.eval_return if metric == RETURN else self.eval_metrics.get(metric)
+
     @property
-    def train_return(self) -> float | None:
-        return sum(self.recent_returns) / len(self.recent_returns) if self.recent_returns else None
+    def recent_totals(self) -> dict[str, list[float]]:
+        return {RETURN: self.recent_returns} | self.recent_metrics
+
+    @property
+    def train_means(self) -> dict[str, float]:
+        """The return and metrics of the latest training episodes."""
+        return {k: sum(v) / len(v) for k, v in self.recent_totals.items() if v and k != LENGTH}
 
 
 @dataclass(frozen=True)
@@ -76,10 +90,12 @@ class Checkpoint:
         prefix = f"{name}."
         return {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
 
-    def load_into(self, own: Tensors, section: str) -> None:
+    def load_into(self, own: Tensors, section: str, is_whole: bool = True) -> None:
         """Fill those of `own`, the result of `stored_tensors`, that are in `section`."""
         stored = self.tensors
-        for name in (name for name in own | stored if name.startswith(f"{section}.")):
+        for name in (
+            name for name in (own | stored if is_whole else own) if name.startswith(f"{section}.")
+        ):
             old, new = (list(t[name].shape) if name in t else "absent" for t in (stored, own))
             if old != new:
                 raise UsageError(
@@ -102,7 +118,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, run: str | Path, name: str = "latest") -> "Checkpoint":
-        """`latest`, `best`, or with `auto` the one that ships. `run` may also be a file."""
+        """The checkpoint of this name, or with `auto` the one that ships. `run` may be a file."""
         folder = Path(run).expanduser()
         if folder.is_file():
             return cls._read_file(folder)
@@ -118,9 +134,9 @@ class Checkpoint:
                 f"This is the best checkpoint of {run}, which played clearly better than the latest"
             )
             return cls.read(folder, "best")
-        other = "latest" if name == "best" else "best"
-        if not checkpoint_path(folder, name).is_file():
-            raise Damaged(f"{run} has no {name} checkpoint; use checkpoint={other}")
+        other = "best" if name == "latest" else "latest"
+        if name not in (names := checkpoint_names(folder)):
+            raise Damaged(f"{run} has no {name} checkpoint; use checkpoint={' or '.join(names)}")
         try:
             return cls._read_file(checkpoint_path(folder, name))
         except Damaged as damage:

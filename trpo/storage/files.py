@@ -12,6 +12,7 @@ from typing import Any
 from trpo.errors import FolderTaken, RunError, UsageError
 
 EVENTS = "events.out.tfevents.*"
+SEEDS = "seeds.yaml"
 RUNS = Path("runs")
 # In characters, each of which may take four of a name's 255 bytes.
 LONGEST_LABEL = 56
@@ -20,6 +21,11 @@ REPLACE_ATTEMPTS = 50
 
 def checkpoint_path(run: Path, name: str = "latest") -> Path:
     return run / "checkpoints" / f"{name}.safetensors"
+
+
+def checkpoint_names(run: Path) -> list[str]:
+    paths = sorted(run.glob("checkpoints/*.safetensors"))
+    return [path.stem for path in paths if not path.name.startswith("replay-")]
 
 
 def has_checkpoint(folder: Path) -> bool:
@@ -39,7 +45,7 @@ def shown(path: Path) -> Path:
 
 def holds_run(folder: Path) -> bool:
     """Whether starting a run here would overwrite or mix with anything."""
-    patterns = ("checkpoints/*.safetensors", "config.yaml", "summary.json", EVENTS)
+    patterns = ("checkpoints/*.safetensors", "config.yaml", "summary.json", SEEDS, EVENTS)
     return any(any(folder.glob(pattern)) for pattern in patterns)
 
 

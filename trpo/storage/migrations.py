@@ -34,6 +34,7 @@ def _to_format_3(metadata: Metadata, tensors: Tensors) -> None:
     # Every episode began from a seed.
     generators = json.dumps([None] * len(tensors["episodes.numbers"])).encode()
     tensors["episodes.generators"] = torch.tensor(list(generators), dtype=torch.uint8)
+    tensors["episodes.commands"] = torch.tensor(list(b"[]"), dtype=torch.uint8)
     metadata["settings"] = encode(metadata["settings"])
 
 

@@ -36,7 +36,12 @@ class _Graph(nn.Module):
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy, remaining = self.policy, iter(inputs)
         leaves = policy.encoder.reader.leaves
-        observations = [next(remaining).to(getattr(torch, leaf.dtype.name)) for leaf in leaves]
+        observations = [
+            next(remaining).to(getattr(torch, leaf.dtype.name))
+            if index in policy.read_leaves
+            else torch.tensor(leaf.blank).expand(inputs[0].shape[0], *leaf.shape)
+            for index, leaf in enumerate(leaves)
+        ]
         mask = next(remaining) if policy.masked else None
         state = (
             next(remaining).masked_fill(next(remaining)[:, None], 0) if policy.state_size else None
@@ -56,7 +61,8 @@ def _needs_float64(normalizer: ObservationNormalizer | None) -> bool:
 
 def _example_inputs(policy: Policy) -> dict[str, Tensor]:
     inputs = {}
-    for reader, part in zip(policy.encoder.reader.leaves, policy.encoder.parts, strict=True):
+    for index in policy.read_leaves:
+        reader, part = policy.encoder.reader.leaves[index], policy.encoder.parts[index]
         dtype = reader.leaf.space.dtype
         if dtype.kind == "f" and not (dtype == np.float64 and _needs_float64(part.normalizer)):
             dtype = np.float32

@@ -1,5 +1,6 @@
 """A run's state between two updates, and how it reaches the disk."""
 
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from trpo.environments.interface import Interface
+from trpo.errors import UsageError
 from trpo.learning.replay import Replay
 from trpo.rollout.episodes import Episodes
 from trpo.settings.schema import Settings
@@ -57,11 +59,7 @@ class Saver:
         progress = replace(
             snapshot.progress, replay_files=files, best_replay_files=kept, event_sizes=event_sizes
         )
-        arrays = snapshot.episodes.to_arrays()
-        episodes = {f"episodes.{name}": torch.tensor(values) for name, values in arrays.items()}
-        checkpoint = Checkpoint(
-            self.settings, snapshot.interface, progress, snapshot.weights | episodes
-        )
+        checkpoint = self._checkpoint(snapshot, progress)
         if is_best:
             checkpoint.write(checkpoint_path(self.folder, "best"))
         checkpoint.write(checkpoint_path(self.folder))
@@ -69,6 +67,22 @@ class Saver:
         needed = {_replay_path(self.folder, *span) for span in files + kept}
         for path in set(self.folder.glob("checkpoints/replay-*.safetensors")) - needed:
             path.unlink()
+
+    def save_named(self, snapshot: Snapshot, name: str) -> None:
+        """A checkpoint to load, evaluate, export or start from. It keeps no replay."""
+        is_plain = re.fullmatch(r"\w[\w .,=+-]*", name) and len(name.encode()) <= 200
+        if not is_plain or re.fullmatch("latest|best|auto|replay-.*", name.lower()):
+            raise UsageError(
+                f"a checkpoint can't be named {name!r:.80}; use letters, digits and ._-, "
+                "and not latest, best, auto or replay-"
+            )
+        progress = replace(snapshot.progress, replay_end=0, replay_files=[], best_replay_files=[])
+        self._checkpoint(snapshot, progress).write(checkpoint_path(self.folder, name))
+
+    def _checkpoint(self, snapshot: Snapshot, progress: Progress) -> Checkpoint:
+        arrays = snapshot.episodes.to_arrays()
+        episodes = {f"episodes.{name}": torch.tensor(values) for name, values in arrays.items()}
+        return Checkpoint(self.settings, snapshot.interface, progress, snapshot.weights | episodes)
 
     def _append_replay(self, end: int) -> list[list[int]]:
         """Write the rows that are new since the last checkpoint, and list the files in use."""
