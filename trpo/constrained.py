@@ -113,13 +113,13 @@ def solve_in_ball(gain: Floats, costs: Floats, excesses: Floats) -> Choice:
     # SciPy takes a third of a second to import, which runs with no constraint are spared.
     from scipy.optimize import brentq, nnls
 
-    gain_norm, norms = float(np.linalg.norm(gain)) or math.inf, np.linalg.norm(costs, axis=1)
+    gain_norm, norms = float(np.linalg.norm(gain)), np.linalg.norm(costs, axis=1)
     norms = np.where(norms > 0, norms, np.inf)
     normals, distances = costs / norms[:, None], np.maximum(excesses / norms, -2)
 
     def project(pull: float, softness: float) -> tuple[Floats, Floats]:
         """The y that minimises ‖y - pull · gain‖² + ‖violations / softness‖², by its dual."""
-        start = pull * gain / gain_norm
+        start = pull * gain / (gain_norm or 1)
         matrix = np.vstack((normals.T, softness * np.eye(len(normals))))
         weights = nnls(matrix, np.concatenate((start, distances / softness)))[0]
         return start - weights @ normals, weights
@@ -140,6 +140,7 @@ def solve_in_ball(gain: Floats, costs: Floats, excesses: Floats) -> Choice:
         return Choice(project(0, softness)[0], np.zeros(len(normals)), True)
     pull = at_edge(lambda pull: project(pull, HARD)[0], HARD, LONGEST_PULL)
     point, weights = project(pull, HARD)
-    if (distances + normals @ point).max() > math.sqrt(HARD) or not math.isfinite(gain_norm):
-        return Choice(point, np.zeros(len(normals)), bool((distances > 0).any()))
+    if (distances + normals @ point).max() > math.sqrt(HARD):
+        # The constraints contradict each other.
+        return Choice(point, np.zeros(len(normals)), True)
     return Choice(point, weights / pull * gain_norm / norms, False)

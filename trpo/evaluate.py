@@ -87,7 +87,7 @@ def command(arguments: list[str]) -> None:
             # A lone environment is seeded once and played on, so nothing may use it first.
             stack.callback(factory.release, env := factory.make())
             factory = replace(factory, instance=env)
-        if size > 1 or is_vector(factory.instance):
+        if size > 1 or factory.is_vector_only or is_vector(factory.instance):
             factory = probe_for_evaluation(factory, interface, stack, needs)
         if path:
             renderer = video.Renderer(factory, interface, "rgb_array", max_steps)

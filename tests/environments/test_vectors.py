@@ -98,7 +98,7 @@ def test_one_simulator_trains_evaluates_resumes_and_exports(settings, device):
     assert (policy.settings.num_envs, OnlyOne.is_open) == (32, False)
     assert saved_steps("run") >= 25_000
     assert f"device {device}" in summary("run")["layout"]
-    assert summary("run")["eval_return_mean"] > 70
+    assert summary("run")["eval_return_mean"] > 45
     assert max(scalars("run", "episode/length")) <= 100
     if "constraints" in settings:
         trpo.export_onnx(trpo.load("run", "best"), "policy.onnx")

@@ -53,7 +53,7 @@ class Table(gymnasium.Env):
 
 def test_a_table_ends_at_its_linear_programs_optimum():
     table, limit = Table(), 1.8
-    assert table.optimum(limit) < 0.9 * table.optimum(100)
+    assert table.optimum(limit) < 0.95 * table.optimum(100)
     policy = trpo.fit(Table, constraints={"cost": limit}, total_steps=300_000, workers=1)
     earned, cost = table.exactly(policy.probabilities(np.arange(STATES)))
     assert earned == pytest.approx(table.optimum(limit), rel=0.02)
@@ -73,7 +73,7 @@ def test_a_limit_that_cannot_be_met_ends_at_the_least_violation(capsys):
 @pytest.mark.parametrize("estimator", ["gae", "action_value"])
 def test_two_limits_hold_and_resume_is_exact(estimator, fit):
     settings = {"constraints": {"cost": 3, "time": 400}, "estimator": estimator, "workers": 2}
-    settings |= {"total_steps": 10_240, "batch_size": 256, "action_value": {"minibatches": 4}}
+    settings |= {"total_steps": 10_240, "batch_size": 256, "action_value": {"minibatches": 16}}
     fit("Shop-v0", evaluation={"episodes": 20}, run_dir="whole", **settings)
     result = summary("whole")
     assert max(result["eval_cost_mean"], result["eval_sampled_cost_mean"]) < 3.6

@@ -51,9 +51,9 @@ def test_probabilities_are_the_marginals_of_log_prob(fit):
 
 def test_memory_changes_what_is_inspected(fit):
     policy = fit("Recall-v0", policy={"memory": "gru"}, total_steps=4096)
-    actions, state = policy.predict([[0], [200]])
+    _, state = policy.predict([[0], [200]])
     for _ in range(3):
-        actions, state = policy.predict([[100], [100]], state)
+        _, state = policy.predict([[100], [100]], state)
     chances = policy.probabilities([[100], [100]], state=state)
     assert chances.argmax(1).tolist() == [0, 1]
     log_probs = policy.log_prob([[100], [100]], [0, 1], state=state)

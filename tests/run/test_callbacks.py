@@ -43,9 +43,9 @@ def test_a_curriculum_survives_a_resume_exactly(stop, fit):
     fit("Shop-v0", env_kwargs={"length": 70}, callback=harder, run_dir="whole")
     stops = [harder, lambda update: update.steps == stop and update.stop()]
     fit("Shop-v0", env_kwargs={"length": 70}, callback=stops, run_dir="broken")
-    trpo.fit(resume="broken", callback=harder, workers=2)
-    assert scalars("broken", "episode/return") == pytest.approx(scalars("whole", "episode/return"))
-    assert_same_run("whole", "broken", tolerance=1e-4)
+    trpo.fit(resume="broken", callback=harder)
+    assert scalars("broken", "episode/return") == scalars("whole", "episode/return")
+    assert_same_run("whole", "broken")
 
 
 def test_named_callbacks_log_save_and_reach_every_rank():

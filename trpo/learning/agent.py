@@ -83,11 +83,7 @@ class Agent(StoredModule):
         statistics["policy/entropy"] = objective.entropy.item()
         refresh = partial(refresh_normalizers, self.policy, self.networks, batch, resources, max_kl)
         drift = 0.0 if is_new or is_solved else refresh()
-        if (final := settings.policy.final_log_std) is not None:
-            self.set_noise(scheduled(settings.policy.log_std, final, progress))
-        elif (floor := settings.policy.min_log_std) is not None:
-            for log_std in self.log_stds:
-                log_std.clamp_(min=floor)
+        self._bound_noise(progress)
         return step, statistics | {"policy/normalization_drift": drift}
 
     def _estimate(self, batch: Batch, context: Context) -> tuple[Estimate, Costs | None]:
@@ -102,6 +98,16 @@ class Agent(StoredModule):
     def set_noise(self, log_std: float) -> None:
         for own in self.log_stds:
             own.fill_(log_std)
+
+    def _bound_noise(self, progress: float) -> None:
+        own = self.settings.policy
+        for log_std in self.log_stds:
+            if own.final_log_std is not None:
+                log_std.fill_(scheduled(own.log_std, own.final_log_std, progress))
+            elif own.min_log_std is not None:
+                log_std.clamp_(min=own.min_log_std)
+            if own.final_max_log_std is not None:
+                log_std.clamp_(max=scheduled(own.log_std, own.final_max_log_std, progress))
 
     def _limits(self) -> TrustRegionSettings:
         """A Gaussian's Fisher matrix grows as 1/σ², and relative damping grows with it."""

@@ -94,15 +94,17 @@ class Constraints(StoredModule):
         steps, *totals, length = ranks.sum(own).tolist()
         steps, length = max(steps, 1), max(length, 1)
         # Copies that are in step show only one stretch of an episode in each batch.
-        episodes = REMEMBERED_EPISODES if self.settings.stagger_steps else self.settings.num_envs
+        is_mixed = self.settings.stagger_steps or self.settings.segment_length >= length
+        episodes = REMEMBERED_EPISODES if is_mixed else self.settings.num_envs
         kept = episodes * length / (episodes * length + steps)
         sums[:], counts[:] = kept * sums + totals, kept * counts + steps
-        estimates, latest = sums / counts * length, np.array(totals) / steps * length
+        estimates = sums / counts * length
+        latest = np.array(totals) / steps * length if is_mixed else estimates
 
         scales = np.maximum(np.maximum(np.abs(self.limits), np.abs(estimates)), 1e-300)
         errors = (latest - self.limits) / scales
         errors += CAUTION + EXCESS_WEIGHT * np.maximum(errors - TOLERANCE, 0)
-        margins[:] = np.clip(margins + MARGIN_RATE * errors, 0, 1)
+        margins[:] = np.clip(margins + MARGIN_RATE * errors.clip(max=2), 0, 1)
         return estimates, length
 
     def stored(self) -> dict[str, Any]:

@@ -180,7 +180,8 @@ def new_plan(
     names += [*(f"{asked.estimator}/{name}" for name in own), presets[0]]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
-    inherited = [packaged(name) for name in (*names, presets[1])]
+    names += [presets[1], *[f"constraints/{kinds[0]}"] * bool(asked.constraints)]
+    inherited = [packaged(name) for name in names]
     if members := findings.factory.members:
         inherited.append({"num_envs": members * ranks})
     is_lone = findings.factory.is_sequential or findings.only_one
@@ -228,8 +229,8 @@ def _task(findings: Findings, settings: Settings) -> Task:
     inputs = sum(encoder.widths) + sum(map(math.prod, encoder.image_shapes))
     actions = [leaf.space for leaf in leaves(findings.interface.action_space, "action")]
     real = sum(math.prod(space.shape) for space in actions if isinstance(space, spaces.Box))
-    is_vector, has_costs = bool(findings.factory.members), bool(settings.constraints)
-    return Task(inputs, real, findings.survey, settings.total_steps, is_vector, has_costs)
+    is_vector = bool(findings.factory.members)
+    return Task(inputs, real, findings.survey, settings.total_steps, is_vector)
 
 
 def _kinds(findings: Findings, settings: Settings) -> list[str]:

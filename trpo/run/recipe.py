@@ -17,7 +17,6 @@ SERVES = {
     "trust_region.final_max_kl": "trust_region.max_kl",
     "trust_region.relative_damping": "trust_region.damping",
     "policy.min_log_std": "policy.log_std",
-    "policy.final_log_std": "policy.log_std",
     "critic.final_learning_rate": "critic.learning_rate",
     "critic.refresh_targets": "critic.epochs",
 }
@@ -34,7 +33,6 @@ class Task(NamedTuple):
     survey: Survey
     total_steps: int
     is_vector: bool = False
-    has_constraints: bool = False
 
 
 def recipe(task: Task, chosen: Layer) -> Layer:
@@ -44,7 +42,6 @@ def recipe(task: Task, chosen: Layer) -> Layer:
     batch_size = named.get("batch_size") or values["batch_size"]
     values |= _horizon(task) | _step(task, batch_size) | _critic(task, batch_size)
     values |= _records(task, batch_size, named.get("num_envs") or values["num_envs"])
-    values |= _constraints(task) if task.has_constraints else {}
     return nested({key: value for key, value in values.items() if SERVES.get(key) not in named})
 
 
@@ -74,15 +71,6 @@ def _records(task: Task, batch_size: int, num_envs: int) -> Layer:
     # Every member of the user's vector plays in each evaluation.
     played = num_envs * (task.survey.episode_length or 1000) * task.is_vector
     return {"evaluation.every": max(every, 5 * played), "checkpoint.every": every}
-
-
-def _constraints(task: Task) -> Layer:
-    values: Layer = {"trust_region.final_max_kl": 0.0005}
-    if not task.real_actions:
-        # The best policy within a limit mixes its choices.
-        return values | {"evaluation.deterministic": False}
-    # With little noise left, deterministic play costs what the sampled play in training did.
-    return values | {"policy.final_log_std": -3.0}
 
 
 def _horizon(task: Task) -> Layer:

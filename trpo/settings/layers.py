@@ -58,6 +58,8 @@ def new_settings(layers: list[Layer], given: Layer) -> Settings:
     limit, final = settings.trust_region.max_kl, settings.trust_region.final_max_kl
     if final is not None and limit != settings_from(*layers).trust_region.max_kl:
         yielded["trust_region.final_max_kl"] = min(limit, final)
+    if "policy.final_log_std" in named:
+        yielded["policy.final_max_log_std"] = None
     if settings.stop_at_return is not None:
         often = max(1, settings.total_steps // EVALUATIONS_WHEN_STOPPING)
         yielded["evaluation.every"] = min(settings.evaluation.every or often, often)
