@@ -60,7 +60,8 @@ policy:
   log_std: -0.5              # starting noise of Box actions, whose bounds are at -1 and 1
   final_log_std: null        # where a linear schedule of it ends; null learns it
   min_log_std: null          # a floor under the learned noise
-  final_max_log_std: null    # where a ceiling over the noise ends, falling from log_std
+  final_min_log_std: null    # where a floor that falls from log_std ends
+  final_max_log_std: null    # where a ceiling that falls from log_std ends
   action_range: null         # treat wider bounds as if they lay this far from zero
   observation_keys: null     # the keys of a Dict observation that it reads; null: all
 

@@ -26,7 +26,7 @@ from pathlib import Path
 from peers.measure import run_python, train_trpo, trpo_process
 
 Rows = Iterator[tuple[str, str]]
-PLAIN = ["preset=none", "evaluation.episodes=0", "trust_region.cg_tolerance=0"]
+PLAIN = ["preset=none", "recipe=none", "evaluation.episodes=0", "trust_region.cg_tolerance=0"]
 FLAT_MEMORY = """
 import json, psutil, trpo
 sizes = []

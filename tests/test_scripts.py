@@ -20,7 +20,7 @@ def test_the_score_benchmark_continues_a_stopped_run_and_repeats_none():
     run = Path("runs/scores/CartPole-v1/gae/seed-7")
     with pytest.raises(KeyboardInterrupt):
         trpo.fit("CartPole-v1", seed=7, run_dir=run, workers=1, callback=interrupt)
-    assert saved_steps(run) == 2048
+    assert saved_steps(run) == 1024
 
     first, second = benchmark(), benchmark()
     score = summary(run)["eval_return_mean"]

@@ -109,7 +109,8 @@ def test_a_closed_terminal_saves_and_nohup_goes_on():
 
 @pytest.mark.parametrize("deed", ["deadlock", "freeze"])
 def test_a_second_signal_ends_a_deadlock_in_native_code(deed):
-    process = start("trpo.train", *LONG, "env=programs:Busy-v0", f"env_kwargs.deed={deed}")
+    own = ["env=programs:Busy-v0", f"env_kwargs.deed={deed}", "recipe=none"]
+    process = start("trpo.train", *LONG, *own)
     wait_until(Path("stuck").exists)
     time.sleep(0.2)
     process.send_signal(signal.SIGINT)

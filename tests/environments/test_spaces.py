@@ -113,7 +113,7 @@ def test_any_nested_spaces_train_and_predict(observation_space, action_space, ma
     with trainer(make, batch_size=16, policy=policy) as one:
         statistics = advance(one, 2)
     assert np.isfinite(list(statistics.values())).all()
-    assert statistics["trust_region/kl"] <= 0.01
+    assert statistics["trust_region/kl"] <= statistics["trust_region/max_kl"]
 
     env = make()
     observation, info = env.reset(seed=0)

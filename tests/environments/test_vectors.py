@@ -98,10 +98,12 @@ def test_one_simulator_trains_evaluates_resumes_and_exports(settings, device):
     assert (policy.settings.num_envs, OnlyOne.is_open) == (32, False)
     assert saved_steps("run") >= 25_000
     assert f"device {device}" in summary("run")["layout"]
-    assert summary("run")["eval_return_mean"] > 45
     assert max(scalars("run", "episode/length")) <= 100
     if "constraints" in settings:
+        assert summary("run")["eval_cost_mean"] < 20
         trpo.export_onnx(trpo.load("run", "best"), "policy.onnx")
+    else:
+        assert summary("run")["eval_return_mean"] > 45
 
 
 def test_the_commands_take_a_simulator_by_name():
@@ -136,7 +138,7 @@ def test_pettingzoo_agents_share_one_policy():
     class Meeting(ParallelEnv):
         """Two agents are paid for standing together."""
 
-        metadata, render_mode, possible_agents = {"name": "meeting"}, None, ("a", "b")
+        metadata, render_mode, possible_agents = {"name": "meeting"}, None, ["a", "b"]
         seen, moves = spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(3)
 
         def observation_space(self, agent):

@@ -169,13 +169,14 @@ def test_the_logged_kl_is_the_real_one(case):
     with trainer(env, **settings) as one:
         advance(one, 2)
         segment, old = next_segment(one), in_float64(one.policy)
-        step, _ = one.agent.update(segment, context(one, 256 / one.policy.settings.total_steps))
+        progress = 256 / one.policy.settings.total_steps
+        step, statistics = one.agent.update(segment, context(one, progress))
     new = in_float64(one.policy)
     new.encoder = old.encoder
     pairs = zip(stepwise(old, segment), stepwise(new, segment), strict=True)
     kl = torch.stack([before.kl(after) for before, after in pairs])[segment.valid].mean().item()
     assert step.kl == pytest.approx(kl, rel=1e-3)
-    assert 0 < step.kl <= 0.01
+    assert 0 < step.kl <= statistics["trust_region/max_kl"] <= 0.04
 
 
 def test_warming_up_the_statistics_does_not_move_the_policy():

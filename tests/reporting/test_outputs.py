@@ -140,9 +140,8 @@ def test_the_dashboard(fit):
         sum(bool(re.match(p, tag)) for tag in stored.Tags()["scalars"]) == 1 for p in patterns
     )
     start = stored.PluginTagToContent("hparams")["_hparams_/session_start_info"]
-    assert (
-        HParamsPluginData.FromString(start).session_start_info.hparams["gamma"].number_value == 0.99
-    )
+    chosen = HParamsPluginData.FromString(start).session_start_info.hparams
+    assert chosen["gamma"].number_value == 0.995
     text = stored.Tensors("settings/text_summary")[0].tensor_proto.string_val[0].decode()
     assert "&lt;b&gt;*run*" in markdown_to_safe_html(text)
 
@@ -162,7 +161,7 @@ def test_plot_groups_seeds_and_tabulates_scores(fit):
         row["settings"]: row for row in csv.DictReader(Path("scores.csv").read_text().splitlines())
     }
     assert {label: row["runs"] for label, row in rows.items()} == {
-        "gamma=0.99": "3",
+        "gamma=0.995": "3",
         "gamma=0.5": "1",
     }
     mean = np.mean([summary(run)["eval_return_mean"] for run in runs])

@@ -39,7 +39,8 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode, terminates):
 def test_episodes_of_known_length_on_each_backend(backend, fit):
     if backend == "envpool":
         pytest.importorskip("envpool")
-    policy = fit("CartPole-v1", backend=backend, env_kwargs={"max_episode_steps": 5}, workers=2)
+    settings = {"env_kwargs": {"max_episode_steps": 5}, "rest_when_solved": False}
+    policy = fit("CartPole-v1", backend=backend, workers=2, **settings)
     assert set(scalars(policy.run_dir, "episode/length")) == {5}
     assert set(scalars(policy.run_dir, "episode/return")) == {5}
     assert policy.encoder.parts[0].normalizer.samples == summary(policy.run_dir)["steps"]

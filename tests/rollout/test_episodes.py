@@ -29,13 +29,14 @@ def played_on(habit, episodes):
 @pytest.mark.parametrize("habit", SEQUENTIAL)
 def test_an_order_of_its_own_is_trained_on_and_scored_as_one_copy_gives_it(habit, capsys):
     def note(update):
-        trained[:] = Days.seen[-(update.steps // 12) :]
+        if "eval/return" not in update.statistics:
+            trained[:] = Days.seen[-(update.steps // 12) - 1 :][:32]
 
     trained, evaluation = [], {"episodes": 30, "every": None}
     run = trpo.fit(
         "Days-v0", env_kwargs={"habit": habit}, evaluation=evaluation, callback=note, **QUICK
     )
-    assert trained == played_on(habit, 42)
+    assert trained == played_on(habit, 32)
     assert summary(run.run_dir)["eval_return_mean"] == np.mean(played_on(habit, 30))
     evaluate.command([f"run={run.run_dir}", "episodes=7"])
     assert json.loads(capsys.readouterr().out)["return_mean"] == np.mean(played_on(habit, 7))
@@ -149,7 +150,7 @@ def test_an_action_space_that_grows(fit):
     with pytest.raises(trpo.UsageError, match=r"change as it runs.*Discrete\(2\).*Discrete\(5\)"):
         fit(lambda: Growing(2))
     with pytest.raises(trpo.RunError, match=r"changed from Discrete\(2\) to Discrete\(5\)"):
-        fit(lambda: Growing(35))
+        fit(lambda: Growing(35), recipe="none")
 
 
 def test_a_physics_engines_caches_are_no_order_of_episodes():
@@ -157,3 +158,20 @@ def test_a_physics_engines_caches_are_no_order_of_episodes():
     with ExitStack() as stack:
         findings = probe(EnvFactory("BipedalWalker-v3", {}), stack, Needs())
     assert not (findings.factory.is_sequential or findings.only_one)
+
+
+class DrawnWhenMade(tasks.Counter):
+    def __init__(self):
+        super().__init__()
+        self.offset = np.float32(self.np_random.random())
+
+    def reset(self, *, seed=None, options=None):
+        observation, info = super().reset(seed=seed)
+        return observation + self.offset, info
+
+
+def test_copies_that_are_different_tasks_are_pointed_out(fit, capsys):
+    fit(tasks.Counter)
+    assert "copies differ" not in capsys.readouterr().err
+    fit(DrawnWhenMade)
+    assert "copies differ" in capsys.readouterr().err

@@ -101,13 +101,14 @@ class Agent(StoredModule):
 
     def _bound_noise(self, progress: float) -> None:
         own = self.settings.policy
+        ends = own.final_log_std, own.final_min_log_std, own.final_max_log_std
+        exact, floor, ceiling = (
+            None if end is None else scheduled(own.log_std, end, progress) for end in ends
+        )
         for log_std in self.log_stds:
-            if own.final_log_std is not None:
-                log_std.fill_(scheduled(own.log_std, own.final_log_std, progress))
-            elif own.min_log_std is not None:
-                log_std.clamp_(min=own.min_log_std)
-            if own.final_max_log_std is not None:
-                log_std.clamp_(max=scheduled(own.log_std, own.final_max_log_std, progress))
+            for bounds in ((own.min_log_std, None), (floor, None), (exact, exact), (None, ceiling)):
+                if bounds != (None, None):
+                    log_std.clamp_(*bounds)
 
     def _limits(self) -> TrustRegionSettings:
         """A Gaussian's Fisher matrix grows as 1/σ², and relative damping grows with it."""

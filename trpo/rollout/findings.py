@@ -16,6 +16,8 @@ class Findings:
     only_one: str | None = None
     """Why there can be only one copy, if so."""
     copy_failed: bool = False
+    copies_differ: bool = False
+    """Whether each copy is a task of its own, drawn when it is made."""
     statistics_wrapper: str | None = None
     """The name of a wrapper whose running statistics change what it passes on."""
     fingerprint: str = ""

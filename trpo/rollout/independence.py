@@ -91,10 +91,13 @@ def examine(findings: Findings, env: Any, other: Any) -> Findings:
     if agreeing == 1 or (uses_np_random and agreeing >= 0.5):
         is_sequential = uses_np_random and not takes_seed
         if other is not None and _alike([first, again]):
-            disturb = partial(_Player(findings, other).play, 2)
+            play_other = _Player(findings, other).play
+            disturb = partial(play_other, 2)
             # Two copies of one simulator would go astray at once, and each time.
             if not any(_alike([first[:2], player.play(1, disturb)[:2]]) for _ in range(2)):
                 findings = replace(findings, only_one="its copies share one simulator")
+            elif not _alike([first[:1], play_other(1)[:1]]):
+                findings = replace(findings, copies_differ=True)
     else:
         wrapper = findings.statistics_wrapper or _wrapper_with_statistics(player, env)
         findings = replace(findings, statistics_wrapper=wrapper)

@@ -24,7 +24,7 @@ from trpo.run import folders
 from trpo.run.recipe import Task, recipe
 from trpo.run.user_code import UserCode, require_trust
 from trpo.settings import layers
-from trpo.settings.files import with_file
+from trpo.settings.files import read_settings, with_file
 from trpo.settings.layers import packaged
 from trpo.settings.schema import Settings
 from trpo.settings.trees import Layer, dotted, merge
@@ -70,6 +70,7 @@ def with_trusted_file(typed: Layer) -> Layer:
     if typed.get("config") and has_checkpoint(Path(typed["config"]).parent):
         # A run's own config.yaml is part of a stored run, and can't vouch for the code it names.
         require_trust(asked, typed)
+        given = merge(layers.lacking(read_settings(Path(typed["config"]).expanduser())), given)
     return given | {"trust_code": asked.trust_code}
 
 

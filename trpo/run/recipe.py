@@ -17,6 +17,7 @@ SERVES = {
     "trust_region.final_max_kl": "trust_region.max_kl",
     "trust_region.relative_damping": "trust_region.damping",
     "policy.min_log_std": "policy.log_std",
+    "policy.final_min_log_std": "policy.log_std",
     "critic.final_learning_rate": "critic.learning_rate",
     "critic.refresh_targets": "critic.epochs",
 }
@@ -33,6 +34,14 @@ class Task(NamedTuple):
     survey: Survey
     total_steps: int
     is_vector: bool = False
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether it is continuous control that nothing was seen to end in failure.
+
+        The danger there is to settle early on a poor habit, such as a slow gait.
+        """
+        return self.survey.is_endless and self.real_actions > 0
 
 
 def recipe(task: Task, chosen: Layer) -> Layer:
@@ -76,8 +85,10 @@ def _records(task: Task, batch_size: int, num_envs: int) -> Layer:
 def _horizon(task: Task) -> Layer:
     """Each noisy action adds variance to a trace, so more of them call for a shorter one."""
     count = task.real_actions
+    # A failure may have its cause far back.
+    gamma = round(1 - min(max(count / 1200, 0.005), 0.01), 4)
     return {
-        "gamma": round(1 - min(max(count / 1200, 0.005), 0.01), 4),
+        "gamma": 0.99 if task.is_safe else gamma,
         "gae_lambda": round(1 - min(max(count / 50, 0.05), 0.25), 2),
         "max_gamma": 0.999,
         "max_gae_lambda": 0.99,
@@ -87,7 +98,7 @@ def _horizon(task: Task) -> Layer:
 def _step(task: Task, batch_size: int) -> Layer:
     values: Layer = {
         "rest_when_solved": True,
-        "trust_region.max_kl": 0.04,
+        "trust_region.max_kl": 0.03 if task.is_safe else 0.04,
         "trust_region.final_max_kl": 0.003,
         "trust_region.curvature_fraction": min(1.0, CURVATURE_ROWS / batch_size),
     }
@@ -99,19 +110,18 @@ def _step(task: Task, batch_size: int) -> Layer:
         "trust_region.damping": round(min(max(task.inputs / 1024, 0.1), 0.4), 2),
         "trust_region.relative_damping": True,
         "policy.log_std": round(0.5 / task.real_actions - 0.5, 2),
-        "policy.min_log_std": -1.6,
+        "policy.final_min_log_std" if task.is_safe else "policy.min_log_std": -1.6,
         "policy.action_range": task.survey.action_range,
     }
 
 
 def _critic(task: Task, batch_size: int) -> Layer:
-    width, rate, rows = (
-        (64, 0.004, 256)
-        if task.inputs <= 8
-        else (128, 0.002, 128)
-        if task.inputs <= 128
-        else (256, 0.0005, 256)
-    )
+    if task.inputs > 128:
+        width, rate, rows = 256, 0.0005, 256
+    elif task.inputs > 8:
+        width, rate, rows = 128, 0.002, 128
+    else:
+        width, rate, rows = (64, 0.001, 128) if task.is_safe else (64, 0.004, 256)
     return {
         "critic.hidden_sizes": [width, width],
         "critic.activation": "relu",
@@ -121,6 +131,6 @@ def _critic(task: Task, batch_size: int) -> Layer:
         "critic.learning_rate": rate,
         "critic.final_learning_rate": rate / 10,
         # With many inputs, a critic that chases its own values memorises the batch.
-        "critic.refresh_targets": task.inputs <= 64,
+        "critic.refresh_targets": task.inputs <= 64 and not task.is_safe,
         "critic.forgetting": 0.1,
     }

@@ -54,6 +54,11 @@ class Recorder:
             say(f"Its episodes come in an order of its own, so {way}")
         elif plan.findings.only_one and not plan.findings.copy_failed:
             say(f"There is one environment, because {plan.findings.only_one}")
+        elif plan.findings.copies_differ:
+            say(
+                "Its copies differ even with one seed, so evaluation meets other tasks than "
+                "training; if it should be one task, fix what its constructor draws at random"
+            )
         if plan.resumed and (before := plan.resumed.progress.layout) != progress.layout:
             say(f"The run had {before}, so results may differ from an unbroken run's by rounding")
         if lost_episodes:

@@ -51,6 +51,12 @@ def as_layer(settings: Settings) -> Layer:
     return nested({key: list(value) if type(value) is tuple else value for key, value in values})
 
 
+def lacking(stored: Layer) -> Layer:
+    """The settings that are newer than a stored run, with the values that it behaved by."""
+    named, whole = dict(dotted(stored)), as_layer(validate(Settings, stored, ()))
+    return nested({key: value for key, value in dotted(whole) if key not in named})
+
+
 def new_settings(layers: list[Layer], given: Layer) -> Settings:
     """A new run's settings. Inherited values give way where they would undo a given one."""
     settings = settings_from(*layers, given)

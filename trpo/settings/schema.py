@@ -76,6 +76,7 @@ class PolicySettings(Validated):
     log_std: LogStd
     final_log_std: LogStd | None
     min_log_std: LogStd | None = None
+    final_min_log_std: LogStd | None = None
     final_max_log_std: LogStd | None = None
     action_range: Positive | None = None
     observation_keys: tuple[str, ...] | None = None
