@@ -2,6 +2,8 @@
 
 suites:
   growth    ten times the batch, the environments and the observation; memory over 2,000 updates
+  sizes     large spaces, replays and episodes, each at its usual size and at ten times that
+  features  what metrics, a callback, and a constraint add to a run
   commands  each command, on a small run and on a large one
   replay    what a checkpoint and a resume cost with estimator=action_value
   ranks     two ranks against one, and the cost of a collective
@@ -65,6 +67,44 @@ def growth() -> Rows:
             f"{1e6 / result['steps_per_second']:.1f} µs a step, {result['peak_mebibytes']:.0f} MiB",
         )
     yield "MiB after 100, 1,000 and 2,000 updates", str(run_python("-c", FLAT_MEMORY)["sizes"])
+
+
+def sizes() -> Rows:
+    def table(key: str, size: int) -> list[str]:
+        return ["env=large_spaces:Table-v0", f"env_kwargs.{key}={size}"]
+
+    replaying = ["env=Pendulum-v1", "preset=none", "estimator=action_value", "total_steps=4096"]
+    remembering = ["env=Pendulum-v1", "preset=none", "policy.memory=gru", "total_steps=16384"]
+    cases: dict[str, tuple[int, Callable[[int], list[str]]]] = {
+        "states": (100_000, lambda n: [*table("states", n), "total_steps=8192"]),
+        "actions": (10_000, lambda n: [*table("actions", n), "total_steps=1024"]),
+        "rows of replay": (200_000, lambda n: [*replaying, f"action_value.replay_size={n}"]),
+        "steps an episode, with a GRU": (
+            200,
+            lambda n: [*remembering, f"env_kwargs.max_episode_steps={n}"],
+        ),
+    }
+    for label, (usual, settings) in cases.items():
+        for size in (usual, 10 * usual):
+            result = trpo_process([*settings(size), "workers=1", "evaluation.episodes=0"])
+            step, peak = 1e6 / result["steps_per_second"], result["peak_mebibytes"]
+            yield f"{size:,} {label}", f"{step:,.0f} µs a step, {peak:,.0f} MiB"
+
+
+def features() -> Rows:
+    """The fastest of three runs each, taking turns, since a busy host only ever slows one."""
+    cheetah = ["env=HalfCheetah-v5", "total_steps=20480"]
+    cartpole = ["env=large_spaces:ReportingCartPole-v0", "total_steps=40960"]
+    two_keys = ["metrics.x_velocity=mean", "metrics.x_position=last"]
+    for task, additions in [
+        (cheetah, [two_keys, ["constraints.x_velocity=0"]]),
+        (cartpole, [two_keys, ["callbacks=[builtins:id]"]]),
+    ]:
+        plain = [*task, "preset=none", "rest_when_solved=false", "evaluation.episodes=0"]
+        runs = [[trpo_process(plain + more) for more in ([], *additions)] for _ in range(3)]
+        base, *others = (min(r["train_seconds"] for r in one) for one in zip(*runs, strict=True))
+        for more, time_taken in zip(additions, others, strict=True):
+            yield f"`{' '.join([task[0], *more])}`", f"{time_taken / base:.3f} times as long"
 
 
 def seconds(*arguments: str) -> str:
@@ -171,7 +211,7 @@ def sharing() -> Rows:
 
 
 SUITES: dict[str, Callable[[], Rows]] = {
-    suite.__name__: suite for suite in (growth, commands, replay, ranks, sharing)
+    suite.__name__: suite for suite in (growth, sizes, features, commands, replay, ranks, sharing)
 }
 
 

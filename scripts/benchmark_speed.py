@@ -4,6 +4,8 @@ suites:
   same-work  16 environments, batch 2,048, 64-64 networks: sb3-contrib, skrl and Tianshou
   process    a whole CartPole process, start-up included: sb3-contrib's tuned preset
   images     Pong with Nature CNNs: sb3-contrib
+  boards     MinAtar and MiniGrid with two small convolutions: sb3-contrib
+  wide       4,096 native CartPoles with no settings: sb3-contrib on the same-work CartPole
   memory     Pendulum with a GRU policy: skrl
   predict    one call of `predict`, on one thread: sb3-contrib
   gpu        Pong, and a batch of 65,536, on a GPU: sb3-contrib
@@ -126,6 +128,19 @@ def images(options: argparse.Namespace) -> Iterator[Case]:
     yield speed_case(PONG, options, "trpo", "sb3-contrib")
 
 
+def boards(options: argparse.Namespace) -> Iterator[Case]:
+    for env in ("suite.minatar_games:MinAtar/Breakout-v1", "minigrid:MiniGrid-DoorKey-5x5-v0"):
+        work = Work(env, updates=6, hidden_sizes=(64,), critic_epochs=3, grid=True)
+        yield speed_case(work, options, "trpo", "sb3-contrib")
+
+
+def wide(options: argparse.Namespace) -> Iterator[Case]:
+    case = speed_case(Work("CartPole-v1", UPDATES["CartPole-v1"]), options, "trpo", "sb3-contrib")
+    own = ["env=CartPole-v1", "preset=none", "backend=native", "num_envs=4096", "total_steps=5e6"]
+    case.trainers["trpo"] = Trainer(partial(measure.trpo_process, own))
+    yield replace(case, name="4,096 CartPoles, 5M steps", details=("eval_return_mean",))
+
+
 def memory(options: argparse.Namespace) -> Iterator[Case]:
     work = Work("Pendulum-v1", updates=8, num_envs=32, recurrent=True)
     yield speed_case(work, options, "trpo", "skrl")
@@ -169,6 +184,8 @@ SUITES = {
     "same-work": same_work,
     "process": process,
     "images": images,
+    "boards": boards,
+    "wide": wide,
     "memory": memory,
     "predict": predict,
     "gpu": gpu,

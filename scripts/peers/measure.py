@@ -51,7 +51,7 @@ def run_python(*arguments: str, threads: int | None = None, report: Path | None 
 
 def trpo_settings(work: Work) -> list[str]:
     """The command line on which trpo does `work`."""
-    activation = "relu" if work.images else "tanh"
+    activation = "relu" if work.images or work.grid else "tanh"
     sizes = list(work.hidden_sizes)
     settings = {
         "env": work.env,
@@ -64,7 +64,7 @@ def trpo_settings(work: Work) -> list[str]:
         "num_envs": work.num_envs,
         "batch_size": work.batch_size,
         "estimator": "gae",
-        "normalize_observations": "false" if work.images else "true",
+        "normalize_observations": "false" if work.images or work.grid else "true",
         "policy.hidden_sizes": sizes[:-1] if work.recurrent else sizes,
         "policy.activation": activation,
         "critic.hidden_sizes": sizes,
@@ -81,6 +81,8 @@ def trpo_settings(work: Work) -> list[str]:
         "evaluation.episodes": 0,
         "stop_at_return": "null",
     }
+    if "MiniGrid" in work.env:
+        settings |= {"wrappers": "[minigrid.wrappers.ImgObsWrapper]"}
     if work.recurrent:
         settings |= {"policy.memory": "gru", "policy.memory_size": sizes[-1]}
     return [f"{key}={value}".replace(" ", "") for key, value in settings.items()]

@@ -18,10 +18,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from gymnasium.wrappers import AtariPreprocessing, DtypeObservation, FrameStackObservation
 from sb3_contrib import TRPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize
+from torch import nn
 
 from peers.work import CG_ITERATIONS, DAMPING, MAX_KL, Work
 
@@ -36,7 +38,28 @@ class Stopwatch(BaseCallback):
         return True
 
 
+class Board(BaseFeaturesExtractor):
+    """trpo's convolutions for a small image, whose channels come last."""
+
+    def __init__(self, space: Any) -> None:
+        height, width, channels = space.shape
+        super().__init__(space, 16 * (height - 4) * (width - 4))
+        first, second = nn.Conv2d(channels, 16, 3), nn.Conv2d(16, 16, 3)
+        self.layers = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten())
+
+    def forward(self, boards: torch.Tensor) -> torch.Tensor:
+        return self.layers(boards.permute(0, 3, 1, 2))
+
+
 def make_env(work: Work) -> gymnasium.Env[Any, Any]:
+    if work.grid:
+        env = gymnasium.make(work.env, disable_env_checker=True)
+        if "MiniGrid" in work.env:
+            from minigrid.wrappers import ImgObsWrapper
+
+            env = ImgObsWrapper(env)
+        # As floats, which the library leaves in their order of axes.
+        return DtypeObservation(env, np.float32)
     if not work.images:
         return gymnasium.make(work.env, disable_env_checker=True)
     # The wrapper reads the screen itself, so the skipped frames need only the cheapest observation.
@@ -58,6 +81,9 @@ def make_model(work: Work, subprocesses: bool = False) -> TRPO:
             "features_extractor_kwargs": {"features_dim": work.hidden_sizes[0]},
             "share_features_extractor": False,
         }
+    elif work.grid:
+        networks |= {"activation_fn": nn.ReLU, "features_extractor_class": Board}
+        networks |= {"share_features_extractor": False}
     elif isinstance(envs.observation_space, gymnasium.spaces.Box):
         envs = VecNormalize(envs, norm_reward=False)
     return TRPO(

@@ -22,6 +22,8 @@ class Work:
     device: str = "cpu"
     # Atari frames, Nature CNNs and ReLU, in place of normalised vectors and tanh.
     images: bool = False
+    # A board, read by two 3 × 3 convolutions of 16 channels, and ReLU.
+    grid: bool = False
     # The policy's last hidden layer is a GRU, trained on each environment's whole segment.
     recurrent: bool = False
 

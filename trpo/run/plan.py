@@ -230,8 +230,8 @@ def _task(findings: Findings, settings: Settings) -> Task:
     inputs = sum(encoder.widths) + sum(map(math.prod, encoder.image_shapes))
     actions = [leaf.space for leaf in leaves(findings.interface.action_space, "action")]
     real = sum(math.prod(space.shape) for space in actions if isinstance(space, spaces.Box))
-    is_vector = bool(findings.factory.members)
-    return Task(inputs, real, findings.survey, settings.total_steps, is_vector)
+    is_vector, has_costs = bool(findings.factory.members), bool(settings.constraints)
+    return Task(inputs, real, findings.survey, settings.total_steps, is_vector, has_costs)
 
 
 def _kinds(findings: Findings, settings: Settings) -> list[str]:

@@ -34,6 +34,7 @@ class Task(NamedTuple):
     survey: Survey
     total_steps: int
     is_vector: bool = False
+    has_constraints: bool = False
 
     @property
     def is_safe(self) -> bool:
@@ -57,7 +58,9 @@ def recipe(task: Task, chosen: Layer) -> Layer:
 def _collection(task: Task, num_envs: int | None, batch_size: int | None) -> Layer:
     budget, survey = task.total_steps, task.survey
     # Four times the budget buys twice the updates, each twice as large.
-    usual = 1024 * 2 ** min(4, max(0, int(math.log2(budget / 1e6) / 2)))
+    # A constraint needs its cost measured well in every batch, and so doubles it sooner.
+    doublings = int(math.log2(budget / 1e6) / 2 + task.has_constraints)
+    usual = 1024 * 2 ** min(4, max(0, doublings))
     length = survey.episode_length or LONG_EPISODE
     if num_envs is None:
         num_envs = usual // SEGMENT_LENGTH
