@@ -1,4 +1,4 @@
-"""Train the presets on seeds that were not used to tune them, and print the table of scores.
+"""Train on seeds that were not used for tuning, and print the table of scores.
 
 It can be stopped at any moment: the same command continues it. Each job is scored by its final
 policy's deterministic episodes.
@@ -74,6 +74,7 @@ class Job:
     """An estimator of trpo's, or sb3-contrib."""
     seed: int
     root: Path
+    settings: list[str]
 
     @property
     def folder(self) -> Path:
@@ -97,7 +98,7 @@ class Job:
             command += [f"seed={self.seed}", f"run_dir={self.folder}", "resume=auto"]
             command += [f"workers={cores}", f"threads={cores}", "evaluation.every=null"]
             command += [f"evaluation.episodes={episodes}"]
-            command += [f"total_steps={UNTUNED_STEPS}"] * is_untuned
+            command += [f"total_steps={UNTUNED_STEPS}"] * is_untuned + self.settings
         result = subprocess.run([sys.executable, *command], capture_output=True, text=True)
         if result.returncode:
             raise SystemExit(f"{self.folder} did not finish:\n{result.stderr[-1000:]}")
@@ -166,13 +167,14 @@ def main() -> None:
     add("tasks", nargs="*", default=["mujoco"], metavar="task", help="default: mujoco")
     add("--trainers", nargs="+", default=["gae"], choices=FIRST_SEEDS)
     add("--seeds", nargs="+", type=int, help="default: five that tuning never saw")
+    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="for trpo, as in preset=none")
     add("--folder", type=Path, default=Path("runs/scores"))
     add("--cores", type=int, default=1, help="for each job; default: 1")
     add("--jobs", type=int, help="how many run at once; default: as many as the cores allow")
     add("--report", action="store_true", help="train nothing; tabulate what has finished")
     options = parser.parse_args()
     jobs = [
-        Job(env, trainer, seed, options.folder)
+        Job(env, trainer, seed, options.folder, options.set)
         for task in options.tasks
         for env in TASKS.get(task, [task])
         for trainer in options.trainers

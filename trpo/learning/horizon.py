@@ -12,8 +12,8 @@ from trpo.settings.schema import Settings
 # Were the errors δ independent, var(A) / var(δ) would be near ½ / (1 - λ). Traces lengthen while it
 # stays under this share of what the starting λ would give.
 CALM_SHARE = 0.5
-# The share of each measurement that is taken up.
-RATE = 0.1
+# The share of each measurement that is taken up: soon, before a short-sighted habit has formed.
+RATE = 0.3
 # An episode should hold this many traces, and the discount's horizon does too.
 TRACES = 10
 

@@ -119,12 +119,14 @@ def _step(task: Task, batch_size: int) -> Layer:
 
 
 def _critic(task: Task, batch_size: int) -> Layer:
+    # A small critic fits so quickly that it would make a safe task's first habit look final.
+    is_gentle = task.is_safe and task.inputs <= 8
     if task.inputs > 128:
         width, rate, rows = 256, 0.0005, 256
     elif task.inputs > 8:
         width, rate, rows = 128, 0.002, 128
     else:
-        width, rate, rows = (64, 0.001, 128) if task.is_safe else (64, 0.004, 256)
+        width, rate, rows = (64, 0.001, 128) if is_gentle else (64, 0.004, 256)
     return {
         "critic.hidden_sizes": [width, width],
         "critic.activation": "relu",
@@ -134,6 +136,6 @@ def _critic(task: Task, batch_size: int) -> Layer:
         "critic.learning_rate": rate,
         "critic.final_learning_rate": rate / 10,
         # With many inputs, a critic that chases its own values memorises the batch.
-        "critic.refresh_targets": task.inputs <= 64 and not task.is_safe,
+        "critic.refresh_targets": task.inputs <= 64 and not is_gentle,
         "critic.forgetting": 0.1,
     }
