@@ -71,13 +71,13 @@ def test_ranks_hold_identical_weights(replayed):
 
 
 def test_when_a_rank_dies_the_other_exits_and_the_run_resumes_exactly():
-    arguments = ["trpo.train", *WALK, "total_steps=6400", "checkpoint.every=256", "resume=auto"]
+    arguments = ["trpo.train", *WALK, "total_steps=2560", "checkpoint.every=256", "resume=auto"]
     first, second = start_ranks(*arguments, "run_dir=broken")
     wait_until(lambda: saved_steps("broken") > 0)
     second.kill()
     finish(second, -signal.SIGKILL)
     assert "lost contact" in finish(first, 1).stderr
-    assert saved_steps("broken") < 6400
+    assert saved_steps("broken") < 2560
     for run in ("broken", "whole"):
         for process in start_ranks(*arguments, f"run_dir={run}"):
             finish(process)

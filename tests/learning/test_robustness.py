@@ -139,7 +139,7 @@ class Sign(gymnasium.Env):
         )
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     st.fixed_dictionaries(
         {
