@@ -33,9 +33,9 @@ RACES = {
 }
 
 
-def curve(trainer: str, env: str, steps: int, seed: int, threads: int | None = None) -> np.ndarray:
+def curve(trainer: str, race: list[str], threads: int | None = None) -> np.ndarray:
     """Seconds, and the training return over the last few updates in which episodes ended."""
-    result = run_python("-m", "peers.race", trainer, env, str(steps), str(seed), threads=threads)
+    result = run_python("-m", "peers.race", trainer, *race, threads=threads)
     seconds, returns = np.array(result["curve"]).T
     smooth = np.convolve(returns, np.ones(SMOOTHING) / SMOOTHING, "valid")
     return np.stack((seconds[SMOOTHING - 1 :], smooth))
@@ -51,15 +51,17 @@ def main() -> None:
     )
     parser.add_argument("races", nargs="*", default=list(RACES), metavar="race")
     parser.add_argument("--seeds", nargs="+", type=int, default=[100])
+    parser.add_argument("--device", default="cpu", help="of the tensor environments")
     options = parser.parse_args()
     print("| Task | Seed | Peer | Its final return | Its seconds | trpo's | trpo's final return |")
     print("|---|--:|---|--:|--:|--:|--:|")
     for env, seed in ((env, seed) for env in options.races for seed in options.seeds):
         peer, steps = RACES[env]
+        race = [env, str(steps), str(seed), options.device]
         # JAX chooses its own threads.
         choices = [None] if peer == "sbx" else sorted({1, usable_cores()})
-        theirs = min((curve(peer, env, steps, seed, n) for n in choices), key=lambda c: c[0, -1])
-        ours, goal = curve("trpo", env, steps, seed), theirs[1, -1]
+        theirs = min((curve(peer, race, n) for n in choices), key=lambda c: c[0, -1])
+        ours, goal = curve("trpo", race), theirs[1, -1]
         figures = [goal, seconds_to(goal, theirs), seconds_to(goal, ours), ours[1, -1]]
         cells = [env, str(seed), peer, *(f"{figure:,.1f}" for figure in figures)]
         print(f"| {' | '.join(cells)} |", flush=True)

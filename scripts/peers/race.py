@@ -1,6 +1,6 @@
 """One trainer's learning curve over time, as one JSON line.
 
-python -m peers.race TRAINER ENV STEPS SEED
+python -m peers.race TRAINER ENV STEPS SEED DEVICE
 
 SBX has its defaults and `VecNormalize`. rsl_rl has its algorithm's defaults, 24 steps a rollout,
 staggered episodes, normalised observations, and networks of the size of trpo's policy.
@@ -31,7 +31,7 @@ class Curve:
             self.returns.clear()
 
 
-def race_trpo(env: str, steps: int, seed: int) -> Curve:
+def race_trpo(env: str, steps: int, seed: int, device: str) -> Curve:
     import trpo.run.seeds
 
     def note(update: Any) -> None:
@@ -40,14 +40,14 @@ def race_trpo(env: str, steps: int, seed: int) -> Curve:
             curve.add_point()
 
     curve = Curve()
-    task: Any = (lambda: Masses(SIMULATORS)) if env == "Masses-v0" else env
+    task: Any = (lambda: Masses(SIMULATORS, device=device)) if env == "Masses-v0" else env
     with tempfile.TemporaryDirectory() as folder:
         settings: Any = {"preset": "none", "evaluation": {"episodes": 0}, "run_dir": folder}
         trpo.fit(task, callback=note, total_steps=steps, seed=seed, **settings)
     return curve
 
 
-def race_sbx(env: str, steps: int, seed: int) -> Curve:
+def race_sbx(env: str, steps: int, seed: int, device: str) -> Curve:
     from sbx import PPO
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
@@ -66,20 +66,20 @@ def race_sbx(env: str, steps: int, seed: int) -> Curve:
     return curve
 
 
-def race_rsl_rl(env: str, steps: int, seed: int) -> Curve:
+def race_rsl_rl(env: str, steps: int, seed: int, device: str) -> Curve:
     from rsl_rl.env import VecEnv
     from rsl_rl.runners import OnPolicyRunner
     from tensordict import TensorDict
 
     class Adapter(VecEnv):
         def __init__(self) -> None:
-            self.task, self.num_envs = Masses(SIMULATORS), SIMULATORS
+            self.task, self.num_envs = Masses(SIMULATORS, device=device), SIMULATORS
             self.num_actions, self.max_episode_length = self.task.axes, LENGTH
-            self.device, self.cfg = "cpu", {}
+            self.device, self.cfg = device, {}
             self.task.reset(seed=seed)
-            self.task.time = torch.randint(LENGTH, (SIMULATORS,)).float()
+            self.task.time = torch.randint(LENGTH, (SIMULATORS,), device=device).float()
             # A first episode is cut short, and so has no return.
-            self.totals = torch.full((SIMULATORS,), torch.nan)
+            self.totals = torch.full((SIMULATORS,), torch.nan, device=device)
 
         def get_observations(self) -> Any:
             return TensorDict({"policy": self.task.state}, [SIMULATORS])
@@ -102,18 +102,18 @@ def race_rsl_rl(env: str, steps: int, seed: int) -> Curve:
         "actor": model | {"distribution_cfg": {"class_name": "GaussianDistribution"}},
         "critic": model,
     }
-    runner = OnPolicyRunner(Adapter(), config)
+    runner = OnPolicyRunner(Adapter(), config, device=device)
     runner.iteration_callbacks.append(curve.add_point)
     runner.learn(steps // (SIMULATORS * ROLLOUT_STEPS))
     return curve
 
 
-TRAINERS: dict[str, Callable[[str, int, int], Curve]] = {
+TRAINERS: dict[str, Callable[[str, int, int, str], Curve]] = {
     "trpo": race_trpo,
     "sbx": race_sbx,
     "rsl_rl": race_rsl_rl,
 }
 
 if __name__ == "__main__":
-    trainer, env, steps, seed = sys.argv[1:]
-    print(json.dumps({"curve": TRAINERS[trainer](env, int(steps), int(seed)).points}))
+    trainer, env, steps, seed, device = sys.argv[1:]
+    print(json.dumps({"curve": TRAINERS[trainer](env, int(steps), int(seed), device).points}))
