@@ -31,5 +31,5 @@ class ReportingCartPole(CartPoleEnv):
         return observation, *rest, {"x_position": position, "x_velocity": velocity}
 
 
-gymnasium.register("Table-v0", Table)
-gymnasium.register("ReportingCartPole-v0", ReportingCartPole, max_episode_steps=500)
+gymnasium.register("Table-v0", f"{__name__}:Table")
+gymnasium.register("ReportingCartPole-v0", f"{__name__}:ReportingCartPole", max_episode_steps=500)

@@ -48,4 +48,4 @@ class Masses(VectorEnv[Any, Any, Any]):
         return self.state, 1 / (1 + distance), terminated, truncated, info
 
 
-gymnasium.register("Masses-v0", vector_entry_point=Masses)
+gymnasium.register("Masses-v0", vector_entry_point=f"{__name__}:Masses")

@@ -21,8 +21,12 @@ def make(num_envs: int, device: str) -> Any:
 
 
 def train(num_envs: int = 256, device: str = "cpu", **settings: Any) -> Policy:
-    keys = {"policy": {"observation_keys": ["actor"]}, "critic": {"observation_keys": ["critic"]}}
-    return trpo.fit(lambda: make(num_envs, device), **keys | settings)
+    return trpo.fit(
+        lambda: make(num_envs, device),
+        policy={"observation_keys": ["actor"]},
+        critic={"observation_keys": ["critic"]},
+        **settings,
+    )
 
 
 if __name__ == "__main__":

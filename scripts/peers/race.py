@@ -75,7 +75,8 @@ def race_rsl_rl(env: str, steps: int, seed: int, device: str) -> Curve:
         def __init__(self) -> None:
             self.task, self.num_envs = Masses(SIMULATORS, device=device), SIMULATORS
             self.num_actions, self.max_episode_length = self.task.axes, LENGTH
-            self.device, self.cfg = device, {}
+            self.device = device
+            self.cfg: dict[str, Any] = {}
             self.task.reset(seed=seed)
             self.task.time = torch.randint(LENGTH, (SIMULATORS,), device=device).float()
             # A first episode is cut short, and so has no return.
