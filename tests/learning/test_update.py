@@ -166,7 +166,9 @@ def test_curvature_fraction_thins_only_the_curvature(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_logged_kl_is_the_real_one(case):
     env, settings = CASES[case]
-    with trainer(env, **settings) as one:
+    # A floor would move the noise after the step.
+    policy = settings.get("policy", {}) | {"min_log_std": None, "final_min_log_std": None}
+    with trainer(env, **settings | {"policy": policy}) as one:
         advance(one, 2)
         segment, old = next_segment(one), in_float64(one.policy)
         progress = 256 / one.policy.settings.total_steps

@@ -165,7 +165,7 @@ def test_plot_groups_seeds_and_tabulates_scores(fit):
         "gamma=0.5": "1",
     }
     mean = np.mean([summary(run)["eval_return_mean"] for run in runs])
-    assert float(rows["gamma=0.99"]["eval_return"]) == pytest.approx(mean)
+    assert float(rows["gamma=0.995"]["eval_return"]) == pytest.approx(mean)
     assert "gamma=0.5" in printed
     (group,) = find_groups([other])
     assert group.runs[0].scalars["critic/loss"][1].tolist() == scalars(other, "critic/loss")

@@ -30,7 +30,7 @@ def played_on(habit, episodes):
 def test_an_order_of_its_own_is_trained_on_and_scored_as_one_copy_gives_it(habit, capsys):
     def note(update):
         if "eval/return" not in update.statistics:
-            trained[:] = Days.seen[-(update.steps // 12) - 1 :][:32]
+            trained[:] = Days.seen[-(update.steps // 12) :]
 
     trained, evaluation = [], {"episodes": 30, "every": None}
     run = trpo.fit(

@@ -50,7 +50,7 @@ def test_metrics_reach_every_output():
 
 
 def test_best_and_stopping_go_by_the_metric(fit):
-    evaluation = {"episodes": 4, "every": 128, "metric": "cost"}
+    evaluation = {"episodes": 64, "every": 128, "metric": "cost"}
     fit("Shop-v0", metrics={"cost": "sum"}, evaluation=evaluation, total_steps=1024, run_dir="a")
     costs, best = scalars("a", "eval/cost"), Checkpoint.read("a", "best").progress
     assert best.eval_metrics["cost"] == pytest.approx(max(costs), rel=0.05)
