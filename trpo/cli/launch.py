@@ -41,7 +41,7 @@ def launch(arguments: list[str]) -> None:
     defaults = dict(dotted(layers.packaged("defaults")))
     # Every setting starts out missing, so whatever Hydra composes is what the user gave.
     blank = nested(dict.fromkeys([*defaults, "config"], MISSING))
-    ConfigStore.instance().store("settings", blank, package="_global_")
+    ConfigStore.instance().store("settings", blank, package="_global_", replace=True)
     task: Any = job
     for flag in ("--cfg", "-c"):
         if flag in arguments and arguments[arguments.index(flag) + 1 :][:1] == ["job"]:
@@ -56,7 +56,7 @@ def launch(arguments: list[str]) -> None:
     # Hydra would report errors itself, all with status 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        hydra.main(str(layers.CONFIGS / "command"), "train", version_base="1.3")(task)()
+        hydra.main(str(layers.CONFIGS / "command"), "train")(task)()
     except _Unreported as carrier:
         raise carrier.args[0] from carrier.args[0].__cause__
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -113,7 +113,7 @@ def _configure_hydra(sweep: Path | None, unchanging: list[str]) -> None:
     own.defaults[own.defaults.index({"job_logging": "default"})] = {"job_logging": "none"}
     own.hydra_logging = {"handlers": {"console": {"stream": "ext://sys.stderr"}}}
     own.job.config.override_dirname.exclude_keys = unchanging
-    ConfigStore.instance().store("config", own, group="hydra", provider="trpo")
+    ConfigStore.instance().store("config", own, group="hydra", provider="trpo", replace=True)
 
 
 def _given(composed: DictConfig) -> Layer:
@@ -163,9 +163,7 @@ def job(composed: DictConfig, earlier: Container[str] = ()) -> float | None:
         sys.argv[1:] = []
         given = _given(composed)
         if is_sweep and given.get("resume") in (None, "auto"):
-            # As typed: reading it through Hydra would fill in environment variables.
-            typed: Any = OmegaConf.to_container(context.job)
-            name = _job_name(typed["override_dirname"]) or str(context.job.num)
+            name = _job_name(context) or str(context.job.num)
             given["run_dir"] = str(Path(context.sweep.dir, name))
         if int(os.environ.get("SLURM_RESTART_COUNT", 0)) and given.get("run_dir"):
             given["resume"] = given.get("resume") or "auto"
@@ -190,9 +188,13 @@ def job(composed: DictConfig, earlier: Container[str] = ()) -> float | None:
         raise
 
 
-def _job_name(overrides: str) -> str:
+def _job_name(context: HydraConf) -> str:
     """A folder name that depends on the job's settings alone, so a repeated sweep finds it."""
-    plain = re.sub(r"(^|,)\++", r"\1", overrides)
+    # As typed: Hydra's own name for the folder would fill in environment variables.
+    typed: Any = OmegaConf.to_container(context.overrides.task)
+    unchanging = context.job.config.override_dirname.exclude_keys
+    own = [one.lstrip("+") for one in sorted(typed)]
+    plain = ",".join(one for one in own if one.partition("=")[0] not in unchanging)
     name = re.sub(r"[^\w.,=\[\]+-]", "_", plain)
     short = name[:LONGEST_JOB_NAME].encode()[:LONGEST_JOB_BYTES].decode(errors="ignore")
     return name if short == plain else f"{short}_{hashlib.sha256(plain.encode()).hexdigest()[:8]}"
