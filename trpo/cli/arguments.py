@@ -1,11 +1,9 @@
 """`key=value` arguments, which every command reads in Hydra's grammar."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 from trpo.errors import UsageError
-
-Options = TypeVar("Options")
 
 
 def split_argument(argument: str) -> tuple[str, str]:
@@ -29,7 +27,9 @@ def as_override(key: str, value: str, is_path: bool) -> str:
     return f"++{key}={value}"
 
 
-def read_options(kind: type[Options], arguments: list[str], paths: tuple[str, ...]) -> Options:
+def read_options[Options](
+    kind: type[Options], arguments: list[str], paths: tuple[str, ...]
+) -> Options:
     """`key=value` arguments as the dataclass `kind`."""
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.errors import HydraException

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 import torch
@@ -18,7 +18,6 @@ from torch import Tensor, distributed
 from trpo.curvature import flatten
 from trpo.errors import RunError, UsageError
 
-Value = TypeVar("Value")
 # Ranks wait while the first evaluates, however long that takes. The heartbeat finds dead ones.
 PATIENCE = timedelta(days=1)
 HEARTBEAT_SECONDS = 2.0
@@ -77,7 +76,7 @@ class Ranks:
         table[self.rank] = tensor
         return self.sum(table)
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's `value`, in order."""
         values = [value] * self.count
         if self.count > 1:
@@ -88,7 +87,7 @@ class Ranks:
     def any(self, flag: bool) -> bool:
         return flag if self.count == 1 else bool(self.sum(torch.tensor(float(flag))))
 
-    def on_first(self, task: Callable[[], Value]) -> Value:
+    def on_first[Value](self, task: Callable[[], Value]) -> Value:
         """Run `task` on the first rank alone. All get its result, or its refusal."""
         try:
             outcome: list[Any] = [task() if self.is_first else None]

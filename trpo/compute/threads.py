@@ -4,12 +4,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 RESULTS_HELD_PER_THREAD = 8
 _helper = threading.local()
 
@@ -31,12 +28,14 @@ class Threads:
         torch.set_num_threads(1)
         _helper.closing = self.closing
 
-    def start(self, task: Callable[[], Result]) -> Callable[[], Result]:
+    def start[Result](self, task: Callable[[], Result]) -> Callable[[], Result]:
         """Offer `task` to a helper. Calling what this returns gives its result."""
         future = self._offer(task)
         return lambda: task() if future.cancel() else future.result()
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
         """The results in order, so that their sum is the same for any number of threads."""
         window = RESULTS_HELD_PER_THREAD * self.count
         for start in range(0, len(items), window):
@@ -46,7 +45,7 @@ class Threads:
             own = {future: task() for task, future in offers if future.cancel()}
             yield from (own[future] if future in own else future.result() for _, future in offers)
 
-    def _offer(self, task: Callable[[], Result]) -> Future[Result]:
+    def _offer[Result](self, task: Callable[[], Result]) -> Future[Result]:
         return self._helpers.submit(task) if self._helpers else Future()
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ Each is a weighted sum over rows, so it adds up over terms, chunks, threads and 
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ from trpo.learning.states import Chunk
 from trpo.models.networks import trainable
 from trpo.models.policy import Policy
 
-Item = TypeVar("Item")
 Graph = tuple[Tensor, Joint]
 
 
@@ -123,7 +122,7 @@ class BatchObjective:
         improvement, *changes = [(gains(new) - value).sum() for gains, value in pairs]
         return torch.stack((improvement, old.distribution.kl(new).dot(old.chunk.weights), *changes))
 
-    def _sum(self, function: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
+    def _sum[Item](self, function: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
         total = reduce(Tensor.add_, self.resources.threads.map(function, items))
         return self.resources.ranks.sum(total)
 

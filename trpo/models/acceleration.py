@@ -8,7 +8,7 @@ import copy
 import platform
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +21,9 @@ from trpo.models.networks import ImageExtractor, Network
 FEWEST_FOR_NUMPY = 1000
 FEWEST_FOR_ONEDNN = 2**21
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
-Model = TypeVar("Model", bound=nn.Module)
 
 
-def accelerated(model: Model) -> Model:
+def accelerated[Model: nn.Module](model: Model) -> Model:
     """A copy of `model` with the quicker layers. It shares every tensor, and the user's modules."""
     extractors = [part.extractor for part in model.modules() if isinstance(part, Network)]
     users = [one for one in extractors if one is not None and not isinstance(one, ImageExtractor)]

@@ -3,14 +3,13 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import pydantic
 
 from trpo.errors import UsageError
 from trpo.settings.names import suggest
 
-Checked = TypeVar("Checked")
 MOST_NAMED = 20
 
 
@@ -31,7 +30,9 @@ def unknown_settings(keys: Iterable[str], known: Iterable[str]) -> UsageError:
 _adapter: Callable[[Any], pydantic.TypeAdapter[Any]] = functools.cache(pydantic.TypeAdapter)
 
 
-def validate(kind: type[Checked], values: Mapping[str, Any], known: Iterable[str]) -> Checked:
+def validate[Checked](
+    kind: type[Checked], values: Mapping[str, Any], known: Iterable[str]
+) -> Checked:
     """`values` as the dataclass `kind`, or an error that names the first wrong setting."""
     try:
         return _adapter(kind).validate_python(values)
