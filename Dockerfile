@@ -1,5 +1,5 @@
-# Any Debian or Ubuntu image with Python 3.11 to 3.13 and venv. PyPI's torch brings CUDA with it.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# Any Debian or Ubuntu image with Python 3.14 and venv. PyPI's torch brings CUDA with it.
+ARG BASE_IMAGE=python:3.14-slim-bookworm
 FROM ${BASE_IMAGE}
 
 # tini forwards signals. Mesa draws MuJoCo's pictures through EGL, with no display or GPU.
@@ -16,7 +16,10 @@ ARG EXTRAS=mujoco,box2d,atari,video,export,plot
 # Another torch than the tested one, as lines of a requirements file that are separated by \n.
 ARG TORCH=""
 COPY pyproject.toml scripts/constraints.txt ./
-RUN python3 -m venv /opt/venv \
+# Box2D is built from source, and its compilers are removed again.
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends g++ swig \
+    && python3 -m venv /opt/venv \
     && if [ -n "${TORCH}" ]; then \
         printf '%b\n' "${TORCH}" >torch.txt \
         && pip install --no-cache-dir --requirement torch.txt \
@@ -25,7 +28,9 @@ RUN python3 -m venv /opt/venv \
     && mkdir trpo configs \
     && touch README.md trpo/__init__.py \
     && pip install --no-cache-dir --constraint constraints.txt ".[${EXTRAS}]" \
-    && pip uninstall --yes trpo
+    && pip uninstall --yes trpo \
+    && apt-get purge --yes --auto-remove g++ swig \
+    && rm -rf /var/lib/apt/lists/*
 
 COPY configs configs
 COPY trpo trpo

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Build the Dockerfile without Docker, on a Debian base made here, and run what docs/docker.md
-# promises. Needs root, buildah and debootstrap.
+# promises. Needs root, buildah and debootstrap. The base gets a copy of the Python behind .venv,
+# which must have a folder of its own, as those from pyenv, uv and conda do.
 #
 #   scripts/check_image.sh [STORE]
 #
@@ -39,8 +40,11 @@ trap clean_up EXIT
 touch "$log"
 
 make_base() {
-    local base
-    debootstrap --variant=minbase --include=ca-certificates,python3-venv bookworm "$scratch/base"
+    local base python
+    debootstrap --variant=minbase --include=ca-certificates bookworm "$scratch/base"
+    python=$("$root/.venv/bin/python" -c 'import sys; print(sys.base_prefix)')
+    rm -r "$scratch/base/usr/local"
+    cp -a "$python/." "$scratch/base/usr/local"
     base=$(buildah from scratch)
     buildah add "$base" "$scratch/base" /
     buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
