@@ -2,6 +2,8 @@
 
 import json
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +32,26 @@ def test_each_seed_is_the_run_that_it_would_be_alone(fit):
     assert json.loads(Path("all/seeds.json").read_text())["mean"] == pytest.approx(np.mean(scores))
     with pytest.raises(trpo.UsageError, match="already holds a run"):
         fit("Walk-v0", seeds=[3, 1], run_dir="all")
+
+
+AUTOGRAD_WITH_THREADS = """
+import torch, trpo
+
+def nest(depth):
+    with torch.enable_grad():
+        value = torch.ones((), requires_grad=True)
+        value.register_hook(lambda _: nest(depth - 1) if depth else None)
+        (2 * value).backward()
+
+nest(70)
+trpo.fit("CartPole-v1", seeds=[0, 1], total_steps=256, batch_size=128, run_dir="all")
+"""
+
+
+def test_seeds_train_after_autograd_has_started_threads():
+    """Any backward pass starts them where there is a GPU, and a deeply nested one does anywhere."""
+    subprocess.run([sys.executable, "-c", AUTOGRAD_WITH_THREADS], check=True)
+    assert saved_steps("all/seed-0") == saved_steps("all/seed-1") == 256
 
 
 def test_a_python_callback_sees_every_seed(fit):

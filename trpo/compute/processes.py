@@ -162,3 +162,13 @@ def can_differentiate() -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def child_can_differentiate() -> bool:
+    if not can_fork():
+        return True
+    child = Child("a trial process", io.BytesIO)
+    try:
+        return child.start(can_differentiate)()
+    finally:
+        child.close(0)

@@ -17,7 +17,7 @@ import torch
 
 from trpo.compute.interrupts import interruptible
 from trpo.compute.machine import share_cores, usable_cores
-from trpo.compute.processes import Child, can_send
+from trpo.compute.processes import Child, can_send, child_can_differentiate
 from trpo.errors import FolderTaken, RunError, UsageError, say, shell_line
 from trpo.models.policy import Policy
 from trpo.run.plan import with_trusted_file
@@ -122,7 +122,8 @@ def _run(jobs: list[_Job], code: UserCode) -> list[Result]:
     at_once = min(len(jobs), usable_cores())
     # A Python callback may collect what it sees, and a process of its own would keep that.
     is_bound = code.callbacks or multiprocessing.current_process().daemon or "RANK" in os.environ
-    if at_once == 1 or is_bound or torch.cuda.is_initialized() or not can_send(code):
+    is_bound = is_bound or torch.cuda.is_initialized() or not can_send(code)
+    if at_once == 1 or is_bound or not child_can_differentiate():
         return [job.run() for job in jobs]
     results, failures = {}, []
     for job, outcome in _side_by_side(jobs, at_once):
