@@ -9,6 +9,7 @@ from support import ROOT, finish, saved_steps, start, summary
 import trpo
 
 
+@pytest.mark.slow
 def test_the_score_benchmark_continues_a_stopped_run_and_repeats_none():
     def benchmark():
         arguments, variables = ["CartPole-v1", "--seeds=7"], {"PYTHONPATH": f"{ROOT}/scripts"}

@@ -108,6 +108,7 @@ def test_a_closed_terminal_saves_and_nohup_goes_on():
 
 
 @pytest.mark.parametrize("deed", ["deadlock", "freeze"])
+@pytest.mark.slow
 def test_a_second_signal_ends_a_deadlock_in_native_code(deed):
     own = ["env=programs:Busy-v0", f"env_kwargs.deed={deed}", "recipe=none"]
     process = start("trpo.train", *LONG, *own)

@@ -91,6 +91,7 @@ runpy.run_module("trpo.train", run_name="__main__")
 """
 
 
+@pytest.mark.slow
 def test_a_long_final_evaluation_is_not_mistaken_for_a_death():
     Path("impatient.py").write_text(IMPATIENT)
     slow = [
@@ -104,6 +105,7 @@ def test_a_long_final_evaluation_is_not_mistaken_for_a_death():
     assert len(scalars("run", "eval/return")) == 1
 
 
+@pytest.mark.slow
 def test_a_silent_rank_is_given_up_on():
     Path("impatient.py").write_text(IMPATIENT)
     first, second = start_ranks("impatient", *WALK, "checkpoint.every=256", "run_dir=run")

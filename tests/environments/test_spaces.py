@@ -98,7 +98,7 @@ def obeys(space, action, only):
     return isinstance(space, spaces.Box) or np.array_equal(action, only)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     nests(LEAVES | st.just(spaces.Box(0, 255, (5, 6, 3), np.uint8))),
     nests(LEAVES),

@@ -70,7 +70,7 @@ def test_a_limit_that_cannot_be_met_ends_at_the_least_violation(capsys):
     assert np.mean(scalars(policy.run_dir, "constraint/recovery")) > 0.9
 
 
-@pytest.mark.parametrize("estimator", ["gae", "action_value"])
+@pytest.mark.parametrize("estimator", ["gae", pytest.param("action_value", marks=pytest.mark.slow)])
 def test_two_limits_hold_and_resume_is_exact(estimator, fit):
     settings = {"constraints": {"cost": 3, "time": 400}, "estimator": estimator, "workers": 2}
     settings |= {"total_steps": 10_240, "batch_size": 256, "action_value": {"minibatches": 16}}

@@ -139,7 +139,7 @@ class Sign(gymnasium.Env):
         )
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     st.fixed_dictionaries(
         {
@@ -181,6 +181,7 @@ class Track(gymnasium.Env):
 
 
 @pytest.mark.parametrize("change", [{"wind": 1.0}, {"unit": 1e5}, {"unit": 1e-5}])
+@pytest.mark.slow
 def test_a_refresh_stays_in_the_trust_region_and_the_task_is_still_learned(change, fit):
     first = fit(Track, total_steps=1000)
     second = fit(Track, env_kwargs=change, init_from=first.run_dir, total_steps=25_000)

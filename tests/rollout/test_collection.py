@@ -148,6 +148,7 @@ def test_a_fault_is_named_and_the_run_is_kept(fault, cause, in_worker, fit):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_noticed_in_the_middle_of_a_long_segment(fit):
     kwargs, started = {"fault": "die", "at": 2, "in_worker": True, "pause": 0.05}, time.monotonic()
     with pytest.raises(trpo.RunError, match="worker 1 was killed by SIGKILL"):

@@ -126,7 +126,7 @@ def test_steering(settings, fit):
 
 @pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 475), ("Pendulum-v1", -250)])
 def test_real_training_stays_in_the_trust_region(env, goal):
-    policy = trpo.fit(env, workers=1, device="cpu")
+    policy = trpo.fit(env, preset="none", total_steps=70_000, workers=1, device="cpu")
     assert mean_return(policy, gymnasium.make(env), 50) >= goal
     kls, limits = (scalars(policy.run_dir, f"trust_region/{tag}") for tag in ("kl", "max_kl"))
     assert len(kls) == Checkpoint.read(policy.run_dir).progress.updates

@@ -60,6 +60,7 @@ def test_a_python_callback_sees_every_seed(fit):
     assert seen == [0] * 4 + [1] * 4
 
 
+@pytest.mark.slow
 def test_a_signal_saves_every_seed_and_resume_finishes_them_all():
     slow = ["env=tasks:Faulty-v0", "env_kwargs={fault:none,pause:0.001}", "checkpoint.every=1"]
     own = ["seeds=[0,1,2]", "total_steps=2048", "run_dir=all", *SMALL_ARGUMENTS]
