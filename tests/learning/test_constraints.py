@@ -86,6 +86,11 @@ def test_two_limits_hold_and_resume_is_exact(estimator, fit):
     assert_same_run("whole", "broken")
 
 
+def test_a_run_with_no_evaluation_says_that_it_is_over_its_limit(fit):
+    fit("Shop-v0", constraints={"cost": -1}, total_steps=2048, run_dir="run")
+    assert summary("run")["within_limits"] is False
+
+
 class SixValues(Recall):
     """Safety-Gymnasium's form. Action 1 costs 1."""
 

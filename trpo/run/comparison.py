@@ -25,7 +25,7 @@ def violation(totals: Mapping[str, Any], limits: Mapping[str, float], errors: fl
         costs = np.asarray(totals.get(name) if name in totals else [limit])
         doubt = errors * standard_error(costs) if errors and len(costs) > 1 else 0
         total += max(0, costs.mean() - doubt - limit) / (abs(limit) or 1)
-    return total
+    return float(total)
 
 
 class Comparison(NamedTuple):
