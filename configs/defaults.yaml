@@ -35,6 +35,7 @@ max_gae_lambda: null         # the same for gae_lambda
 entropy_bonus: 0.0           # weight of the entropy beside standardised advantages
 final_entropy_bonus: null    # where its linear schedule ends; null keeps it constant
 rest_when_solved: false      # no update when every step earned one positive reward and none failed
+rest_without_reward: false   # no update while neither the batch nor the last episodes earn anything
 normalize_observations: true
 largest_table: 16384         # a Discrete observation with more values shares its rows of weights
 clip_rewards: false          # learn from rewards clipped to [-1, 1]; logged returns stay raw

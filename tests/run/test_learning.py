@@ -131,3 +131,22 @@ def test_real_training_stays_in_the_trust_region(env, goal):
     kls, limits = (scalars(policy.run_dir, f"trust_region/{tag}") for tag in ("kl", "max_kl"))
     assert len(kls) == Checkpoint.read(policy.run_dir).progress.updates
     assert all(kl <= limit for kl, limit in zip(kls, limits, strict=True))
+
+
+class PaysOnce(gymnasium.Env):
+    observation_space, action_space = spaces.Discrete(8), spaces.Discrete(3)
+    steps = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.integers(8), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.np_random.integers(8), float(self.steps == 40), self.steps % 8 == 0, False, {}
+
+
+def test_the_critics_noise_does_not_move_a_policy_that_is_waiting_for_a_reward(fit):
+    policy = fit(PaysOnce, total_steps=2048)
+    kls = scalars(policy.run_dir, "trust_region/kl")
+    assert [update for update, kl in enumerate(kls) if kl] == [1]

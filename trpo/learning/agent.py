@@ -30,7 +30,7 @@ ESTIMATORS: dict[str, type[Estimator]] = {
     "gae": AdvantageEstimator,
     "action_value": ActionValueEstimator,
 }
-RESTED = Step("every step earned the same reward")
+RESTED = Step("the rewards held nothing to learn from")
 
 
 class Agent(StoredModule):
@@ -52,10 +52,10 @@ class Agent(StoredModule):
     ) -> tuple[Step, dict[str, float]]:
         """Estimate, step the policy while the critics learn, then refresh the normalisers.
 
-        A batch that `is_solved` holds nothing to learn from, and is only measured.
+        When the context `rests`, the batch is only measured.
         """
         settings, limits = self.settings, self._limits()
-        resources, seeds, progress, is_solved, _ = context
+        resources, seeds, progress, rests, _ = context
         batch = Batch.of(segment, self.device, 1.0 if settings.clip_rewards else reward_limit)
         is_new = not self.policy.encoder.is_warm()
         if is_new:
@@ -76,13 +76,13 @@ class Agent(StoredModule):
             bounds = costs.excesses, costs.margins, max_kl
             step, choice = constrained_step(self.flat, objective, *bounds, limits)
         else:
-            step = RESTED if is_solved else trust_region_step(self.flat, objective, max_kl, limits)
+            step = RESTED if rests else trust_region_step(self.flat, objective, max_kl, limits)
         statistics = finish() | _step_statistics(step, max_kl)
         statistics |= costs.finish(choice) if costs else {}
 
         statistics["policy/entropy"] = objective.entropy.item()
         refresh = partial(refresh_normalizers, self.policy, self.networks, batch, resources, max_kl)
-        drift = 0.0 if is_new or is_solved else refresh()
+        drift = 0.0 if is_new or rests else refresh()
         self._bound_noise(progress)
         return step, statistics | {"policy/normalization_drift": drift}
 

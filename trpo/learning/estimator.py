@@ -29,7 +29,7 @@ class Context(NamedTuple):
     """From the name of a purpose to its seed in this update."""
     progress: float
     """The share of the budget that is spent."""
-    is_solved: bool = False
+    rests: bool = False
     episode_length: float = 1.0
 
 

@@ -8,7 +8,7 @@ from trpo.environments.infos import signal_name
 from trpo.environments.pools import REWARD
 from trpo.rollout.episodes import Episodes, Outcome
 from trpo.rollout.totals import Totals
-from trpo.settings.schema import LENGTH, RETURN
+from trpo.settings.schema import LENGTH, RETURN, Settings
 from trpo.storage.checkpoint import Progress
 
 RECENT_EPISODES, EPISODES_FOR_LENGTH = 100, 10
@@ -29,6 +29,16 @@ def after_episodes(before: Progress, outcome: Outcome, finished: Totals) -> Prog
         reward_scale=before.reward_scale.after(signals[REWARD], outcome.ended),
         ships_best=None,
     )
+
+
+def should_rest(settings: Settings, progress: Progress, outcome: Outcome) -> bool:
+    """Whether the advantages would be the critic's noise alone, which standardising magnifies."""
+    if settings.constraints:
+        return False
+    # While episodes still earn something, the critic carries that into a batch with no reward.
+    earned = outcome.signals[REWARD].any() or any(progress.recent_returns[-settings.num_envs :])
+    is_solved = settings.rest_when_solved and outcome.is_flawless
+    return is_solved or (settings.rest_without_reward and not earned)
 
 
 def episode_length(progress: Progress, episodes: Episodes, finished: Totals) -> float:

@@ -101,6 +101,7 @@ def _horizon(task: Task) -> Layer:
 def _step(task: Task, batch_size: int) -> Layer:
     values: Layer = {
         "rest_when_solved": True,
+        "rest_without_reward": True,
         "trust_region.max_kl": 0.03 if task.is_safe else 0.04,
         "trust_region.final_max_kl": 0.003,
         "trust_region.curvature_fraction": min(1.0, CURVATURE_ROWS / batch_size),

@@ -169,6 +169,7 @@ class Settings(Validated):
     entropy_bonus: NonNegative
     final_entropy_bonus: NonNegative | None = None
     rest_when_solved: bool = False
+    rest_without_reward: bool = False
     normalize_observations: bool
     largest_table: Annotated[Count, Ge(64)] | None = None
     clip_rewards: bool
