@@ -159,7 +159,9 @@ def unbroken(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM, signal.SIGKILL]
+)
 def test_a_signal_loses_nothing_and_leaves_no_worker(number, unbroken):
     run = "my runs/é=1"
     process = start("trpo.train", *LONG, f"run_dir={run}", start_new_session=True)
@@ -200,7 +202,9 @@ def test_a_full_disk_leaves_the_last_checkpoint(fit):
 SWEEP = ["-m", "seed=0,1", "run_dir=sweep", *SMALL_ARGUMENTS]
 
 
-@pytest.mark.parametrize("launcher", ["basic", "joblib", "submitit_local"])
+@pytest.mark.parametrize(
+    "launcher", ["basic", "joblib", pytest.param("submitit_local", marks=pytest.mark.slow)]
+)
 def test_each_job_of_a_sweep_has_a_folder(launcher):
     if launcher != "basic":
         pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
@@ -249,6 +253,7 @@ def test_the_wheel_trains_outside_the_checkout():
     assert "preset env/CartPole-v1.yaml" in errors
 
 
+@pytest.mark.slow
 def test_a_repeated_point_and_long_values_in_a_sweep():
     values = ",".join(["名" * 120] * 2)
     arguments = [

@@ -87,6 +87,7 @@ def has_begun():
     return any(Path().rglob("events*"))
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_saves_and_nohup_goes_on():
     process = start("trpo.train", *LONG)
     wait_until(has_begun)

@@ -70,6 +70,7 @@ def test_ranks_hold_identical_weights(replayed):
     torch.testing.assert_close(load_file("0"), load_file("1"), atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_when_a_rank_dies_the_other_exits_and_the_run_resumes_exactly():
     arguments = ["trpo.train", *WALK, "total_steps=2560", "checkpoint.every=256", "resume=auto"]
     first, second = start_ranks(*arguments, "run_dir=broken")

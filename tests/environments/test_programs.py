@@ -141,6 +141,7 @@ trpo.fit(lambda: gymnasium.make("Mine-v0"), workers=2, total_steps=1, run_dir="r
 """
 
 
+@pytest.mark.slow
 def test_threads_and_ids_of_the_users_script_work_in_workers():
     Path("script.py").write_text(SCRIPT)
     assert finish(start("script")).stdout == "once\n"

@@ -106,6 +106,7 @@ def test_one_simulator_trains_evaluates_resumes_and_exports(settings, device):
         assert summary("run")["eval_return_mean"] > 45
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_simulator_by_name():
     variables = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'scripts'}"}
     own = ["env=tensor_tasks:Masses-v0", "num_envs=256", "total_steps=10000", "run_dir=run"]

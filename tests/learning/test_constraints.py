@@ -51,6 +51,7 @@ class Table(gymnasium.Env):
         return (visits * self.rewards).sum(), (visits * self.costs).sum()
 
 
+@pytest.mark.slow
 def test_a_table_ends_at_its_linear_programs_optimum():
     table, limit = Table(), 1.8
     assert table.optimum(limit) < 0.95 * table.optimum(100)
@@ -108,6 +109,7 @@ def test_six_values_with_memory_and_masks(fit):
     assert np.mean(scalars(policy.run_dir, "episode/cost")[-10:]) == pytest.approx(1.4, abs=0.3)
 
 
+@pytest.mark.slow
 def test_ranks_commands_and_export():
     own = ["env=tasks:Shop-v0", "constraints.cost=3", "total_steps=512", *SMALL_ARGUMENTS]
     assert "in deterministic play" in torchrun("-m", "trpo.train", *own, "run_dir=run").stderr

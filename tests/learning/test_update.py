@@ -195,7 +195,7 @@ def test_warming_up_the_statistics_does_not_move_the_policy():
     "settings", [{"env_kwargs": {"reward_unit": 0}}, {"batch_size": 1, "num_envs": 1}]
 )
 def test_constant_advantages_skip_the_step(settings, fit, capsys):
-    policy = fit("Walk-v0", total_steps=3, **settings)
+    policy = fit("Walk-v0", total_steps=3, rest_without_reward=False, **settings)
     assert not policy.network.output.weight.any()
     assert "the gradient is zero" in capsys.readouterr().err
 

@@ -95,6 +95,7 @@ def test_onnx_gives_predicts_actions(env, settings, fit, session):
             np.testing.assert_allclose(found, wanted, atol=1e-4, strict=True)
 
 
+@pytest.mark.slow
 def test_the_export_command_needs_no_environment(fit, session):
     policy = fit("tasks:Walk-v0", wrappers=["tasks.Doubled"], run_dir="run")
     command("export", "run=run", "output=out/policy.onnx", variables={"PYTHONPATH": str(ROOT)})

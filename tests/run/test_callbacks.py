@@ -48,6 +48,7 @@ def test_a_curriculum_survives_a_resume_exactly(stop, fit):
     assert_same_run("whole", "broken")
 
 
+@pytest.mark.slow
 def test_named_callbacks_log_save_and_reach_every_rank():
     own = ["env=tasks:Shop-v0", "callbacks=[tasks:harder]", "metrics.stats.level=last"]
     torchrun("-m", "trpo.train", *own, *SMALL_ARGUMENTS, "total_steps=512", "run_dir=run")

@@ -124,7 +124,10 @@ def test_steering(settings, fit):
     assert mean_return(policy, "Walk-v0") > -4
 
 
-@pytest.mark.parametrize(("env", "goal"), [("CartPole-v1", 475), ("Pendulum-v1", -250)])
+@pytest.mark.parametrize(
+    ("env", "goal"),
+    [("CartPole-v1", 475), pytest.param("Pendulum-v1", -250, marks=pytest.mark.slow)],
+)
 def test_real_training_stays_in_the_trust_region(env, goal):
     policy = trpo.fit(env, preset="none", total_steps=70_000, workers=1, device="cpu")
     assert mean_return(policy, gymnasium.make(env), 50) >= goal
@@ -146,7 +149,8 @@ class PaysOnce(gymnasium.Env):
         return self.np_random.integers(8), float(self.steps == 40), self.steps % 8 == 0, False, {}
 
 
-def test_the_critics_noise_does_not_move_a_policy_that_is_waiting_for_a_reward(fit):
+def test_the_critics_noise_does_not_move_a_policy_that_is_waiting_for_a_reward(fit, capsys):
     policy = fit(PaysOnce, total_steps=2048)
     kls = scalars(policy.run_dir, "trust_region/kl")
     assert [update for update, kl in enumerate(kls) if kl] == [1]
+    assert "no reward" in capsys.readouterr().err

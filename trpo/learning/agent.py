@@ -30,7 +30,7 @@ ESTIMATORS: dict[str, type[Estimator]] = {
     "gae": AdvantageEstimator,
     "action_value": ActionValueEstimator,
 }
-RESTED = Step("the rewards held nothing to learn from")
+RESTED = Step("there was no reward to learn from")
 
 
 class Agent(StoredModule):

@@ -180,7 +180,7 @@ class Trainer:
             train_seconds=now - (self._clock_zero or started),
             replay_end=self.replay.end if self.replay else 0,
         )
-        cause = None if context.rests else step.rejection
+        cause = None if context.rests and outcome.is_flawless else step.rejection
         reports = [
             Report(scalars, cause and f"Skipped a step: {cause} (see trust_region/accepted)")
         ]
