@@ -63,6 +63,8 @@ policy:
   min_log_std: null          # a floor under the learned noise
   final_min_log_std: null    # where a floor that falls from log_std ends
   final_max_log_std: null    # where a ceiling that falls from log_std ends
+  sticky_noise: 0.0          # the chance that a training step keeps the last step's noise
+  final_sticky_noise: null   # where its linear schedule ends; null keeps it constant
   action_range: null         # treat wider bounds as if they lay this far from zero
   observation_keys: null     # the keys of a Dict observation that it reads; null: all
 

@@ -1,6 +1,5 @@
 """The one collection loop. It runs in the main process and in every worker."""
 
-import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,12 +22,11 @@ from trpo.errors import RunError
 from trpo.models.policy import Policy
 from trpo.rollout.actor import Actor
 from trpo.rollout.episodes import Episodes, staggered
+from trpo.rollout.noise import segment_noise
 from trpo.rollout.restoring import episode_seed, restore
 from trpo.rollout.segment import Segment
 
 WATCH_SECONDS = 0.5
-# The most random numbers that are drawn ahead.
-MOST_NOISE = 2**22
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class Collector:
             )
 
     def collect(
-        self, update: int, steps: int, watch: Callable[[int], None] | None = None
+        self, update: int, steps: int, stickiness: float, watch: Callable[[int], None] | None = None
     ) -> Segment:
         """The segment for update number `update`, after `steps` steps of the run.
 
@@ -125,7 +123,7 @@ class Collector:
             if has_memory:
                 states[step] = actor.memory
 
-        for step, noise in enumerate(self._noise(update, length)):
+        for step, noise in enumerate(self._noise(update, stickiness)):
             record_inputs(step)
             if pool.masks is not None:
                 masks = np.ones((length, *pool.masks.shape), bool) if masks is None else masks
@@ -199,20 +197,11 @@ class Collector:
         except Fault as fault:
             raise self._explain(fault, f"on reset after step {steps}") from fault.__cause__
 
-    def _noise(self, update: int, length: int) -> Iterator[tuple[torch.Tensor, ...]]:
-        """Each step's noise. A single environment has a stream of its own, whoever collects it."""
-        is_single, heads = isinstance(self.pool, SinglePool), self.policy.heads
-        owners = self.environments if is_single else self.environments[:1]
+    def _noise(self, update: int, stickiness: float) -> Iterator[tuple[torch.Tensor, ...]]:
+        """A single environment has a stream of its own, whoever collects it."""
+        owners = self.environments if isinstance(self.pool, SinglePool) else self.environments[:1]
         streams = [stream(self.settings.seed, "noise", update, one) for one in owners]
-        each_step = self.settings.num_envs * sum(math.prod(head.noise_shape) for head in heads)
-        for steps in range(length, 0, -(block := max(1, MOST_NOISE // each_step))):
-            steps, by_head = min(steps, block), []
-            rows = steps * len(self.environments) // len(owners)
-            for head in heads:
-                drawn = np.stack([head.noise(each, rows) for each in streams], 1)
-                noise = torch.from_numpy(drawn).view(steps, self.pool.size, *head.noise_shape)
-                by_head.append(noise.to(self.actor.home))
-            yield from zip(*(noise.unbind() for noise in by_head), strict=True)
+        return segment_noise(self.policy, streams, self.pool.size, stickiness, self.actor.home)
 
     def _when(self, steps: int, step: int, fault: Fault) -> str:
         environment = self.environments[fault.member or 0]

@@ -23,7 +23,7 @@ from trpo.models.policy import Policy
 from trpo.rollout.actor import Actor
 from trpo.settings.layers import settings_from
 
-MOST_STEPS, ENOUGH_STEPS, TRIAL_STEPS = 2000, 1000, 200
+MOST_STEPS, ENOUGH_STEPS, TRIAL_STEPS, ENOUGH_EPISODES = 2000, 1000, 200, 10
 # An episode that has lasted this long is taken never to end.
 ENDLESS_STEPS = 100_000
 # Bounds this close to zero are taken at their word.
@@ -40,6 +40,8 @@ class Survey(NamedTuple):
     """Whether no episode terminated; time limits don't count."""
     action_range: float | None = None
     """How far from zero useful actions lie, if the bounds only stand for "no limit"."""
+    mean_length: float | None = None
+    """The steps played for each episode that ended, if there was any random play."""
 
 
 class RandomPlayer:
@@ -68,15 +70,19 @@ class RandomPlayer:
 
 def survey(factory: EnvFactory, interface: Interface, env: Any, budget: int) -> Survey:
     """It takes at most a quarter of `budget` steps to look for an episode's end."""
-    action_range, length, has_terminated = _action_range(factory, interface, env), None, False
-    steps = RandomPlayer(factory, interface, env, action_range).play_on()
+    action_range, has_terminated = _action_range(factory, interface, env), False
+    steps, ended_at = RandomPlayer(factory, interface, env, action_range).play_on(), list[int]()
     for step, ends in enumerate(islice(steps, min(MOST_STEPS, budget // 4)), 1):
-        length = length or (step if ends else None)
-        has_terminated = bool(ends and ends.terminated.any())
-        if has_terminated or (length and step >= ENOUGH_STEPS):
+        if ends:
+            ended_at.append(step)
+            has_terminated |= bool(ends.terminated.any())
+        is_known = has_terminated and (len(ended_at) >= ENOUGH_EPISODES or step >= TRIAL_STEPS)
+        if is_known or (ended_at and step >= ENOUGH_STEPS):
             break
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    return Survey(length or limit, length is not None, not has_terminated, action_range)
+    if not ended_at:
+        limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        return Survey(limit, False, True, action_range, math.inf)
+    return Survey(ended_at[0], True, not has_terminated, action_range, step / len(ended_at))
 
 
 def require_keys(player: RandomPlayer, keys: Sequence[str], steps_to_end: int) -> list[str]:

@@ -55,11 +55,13 @@ class Workers:
         self.lost = [flag for lost in replies for flag in lost]
         """For each environment, whether its episode in progress had to begin again."""
 
-    def collect(self, update: int, steps: int, on_step: Callable[[int], None]) -> Segment:
+    def collect(
+        self, update: int, steps: int, stickiness: float, on_step: Callable[[int], None]
+    ) -> Segment:
         """`on_step` is told now and then how many steps each environment has taken."""
         assert self.local
         for child in self.children:
-            child.send(_collect, self.local.weights, update, steps)
+            child.send(_collect, self.local.weights, update, steps, stickiness)
         arrived: dict[Child, Segment] = {}
 
         def gather(timeout: float | None) -> None:
@@ -72,7 +74,7 @@ class Workers:
             gather(0)
             on_step(step)
 
-        own = self.local.collect(update, steps, watch)
+        own = self.local.collect(update, steps, stickiness, watch)
         while len(arrived) < len(self.children):
             gather(None)
         return Segment.join([own, *(arrived[child] for child in self.children)])
@@ -93,6 +95,6 @@ class Workers:
             self.local.close()
 
 
-def _collect(collector: Collector, weights: list[Tensor], update: int, steps: int) -> Segment:
+def _collect(collector: Collector, weights: list[Tensor], *arguments: Any) -> Segment:
     copy_into(collector.weights, weights)
-    return collector.collect(update, steps)
+    return collector.collect(*arguments)

@@ -18,12 +18,15 @@ SERVES = {
     "trust_region.relative_damping": "trust_region.damping",
     "policy.min_log_std": "policy.log_std",
     "policy.final_min_log_std": "policy.log_std",
+    "policy.final_sticky_noise": "policy.sticky_noise",
     "critic.final_learning_rate": "critic.learning_rate",
     "critic.refresh_targets": "critic.epochs",
 }
 SEGMENT_LENGTH = 128
 # The episode's length that is assumed when neither a time limit nor random play shows one.
 LONG_EPISODE = 100_000
+# An episode of random play should draw fresh noise at least this often.
+DRAWS_IN_AN_EPISODE = 15
 CURVATURE_ROWS, CRITIC_ROWS = 4096, 40_000
 
 
@@ -50,7 +53,9 @@ def recipe(task: Task, chosen: Layer) -> Layer:
     named = dict(dotted(chosen))
     values = _collection(task, named.get("num_envs"), named.get("batch_size"))
     batch_size = named.get("batch_size") or values["batch_size"]
-    values |= _horizon(task) | _step(task, batch_size) | _critic(task, batch_size)
+    values |= (
+        _horizon(task) | _step(task, batch_size) | _critic(task, batch_size) | _stickiness(task)
+    )
     values |= _records(task, batch_size, named.get("num_envs") or values["num_envs"])
     return nested({key: value for key, value in values.items() if SERVES.get(key) not in named})
 
@@ -117,6 +122,15 @@ def _step(task: Task, batch_size: int) -> Layer:
         "policy.final_min_log_std" if task.is_safe else "policy.min_log_std": -1.6,
         "policy.action_range": task.survey.action_range,
     }
+
+
+def _stickiness(task: Task) -> Layer:
+    """Noise that lasts shows what a slow system does, and only knocks a quick one over."""
+    # A constraint's cost must be measured on the policy's own play.
+    if task.is_safe or task.has_constraints or not task.survey.mean_length:
+        return {}
+    chance = min(max(1 - DRAWS_IN_AN_EPISODE / task.survey.mean_length, 0.0), 0.5)
+    return {"policy.sticky_noise": round(chance, 1), "policy.final_sticky_noise": 0.0}
 
 
 def _critic(task: Task, batch_size: int) -> Layer:

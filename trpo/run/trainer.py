@@ -23,6 +23,7 @@ from trpo.environments.pools import REWARD
 from trpo.errors import RunError, UsageError
 from trpo.learning.agent import Agent
 from trpo.learning.estimator import Context
+from trpo.learning.schedules import scheduled
 from trpo.models.acceleration import accelerated
 from trpo.models.critic import Critic
 from trpo.models.policy import Policy
@@ -144,11 +145,13 @@ class Trainer:
         started = time.perf_counter()
         self._clock_zero = self._clock_zero or started - self.progress.train_seconds
         steps, count = self.progress.steps, self.settings.num_envs
+        own, progress = self.settings.policy, steps / self.progress.schedule_steps
+        stickiness = scheduled(own.sticky_noise, own.final_sticky_noise, progress)
         segment = self.workers.collect(
-            self.progress.updates, steps, lambda n: on_step(steps + n * count)
+            self.progress.updates, steps, stickiness, lambda n: on_step(steps + n * count)
         )
-        own = Outcome.of(segment, is_restorable=self.backend == "gymnasium")
-        outcome = Outcome.join(self.ranks.gather(own))
+        outcome = Outcome.of(segment, is_restorable=self.backend == "gymnasium")
+        outcome = Outcome.join(self.ranks.gather(outcome))
         return Rollout(segment, outcome, time.perf_counter() - started)
 
     def update(self, rollout: Rollout) -> None:

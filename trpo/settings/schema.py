@@ -78,6 +78,8 @@ class PolicySettings(Validated):
     min_log_std: LogStd | None = None
     final_min_log_std: LogStd | None = None
     final_max_log_std: LogStd | None = None
+    sticky_noise: Annotated[Number, Ge(0), Lt(1)] = 0.0
+    final_sticky_noise: Annotated[Number, Ge(0), Lt(1)] | None = None
     action_range: Positive | None = None
     observation_keys: tuple[str, ...] | None = None
 
