@@ -1,11 +1,14 @@
 """Backends, workers, and environments that misbehave."""
 
+import copy
 import multiprocessing
 import time
 
 import numpy as np
 import pytest
+import tasks
 import torch
+from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from support import advance, assert_same_run, next_segment, saved_steps, scalars, summary, trainer
@@ -221,3 +224,12 @@ def test_container_limits(files, cores, tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(8)), raising=False)
     assert (machine.usable_cores(), machine.usable_memory()) == (cores, 4096)
+
+
+def test_graphs_that_are_kept_for_many_actions_fit_in_a_quarter_of_the_memory():
+    actions = 5000
+    env = tasks.Counter()
+    env.action_space = spaces.Discrete(actions)
+    with trainer(lambda: copy.deepcopy(env)) as one:
+        # A product's graph holds about a dozen float32 tensors as wide as the logits.
+        assert one.resources.kept_rows * 12 * 4 * actions <= machine.usable_memory() / 4

@@ -126,7 +126,7 @@ def _gpu_problem(index: int) -> str | None:
 
 
 def _saved_bytes(policy: Policy, rows: int) -> int:
-    """What a forward pass over `rows` observations keeps for its backward pass."""
+    """What the KL over `rows` observations keeps for its backward pass."""
     sizes = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -136,7 +136,10 @@ def _saved_bytes(policy: Policy, rows: int) -> int:
     inputs = policy.encoder.blank(rows)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         outputs, _ = policy.network(inputs, None, torch.zeros(rows, policy.state_size))
-    return sum(sizes.values()) + outputs.nbytes
+        # With many actions, the distribution keeps far more than the network does.
+        distribution = policy.distribution(outputs, None)
+        kl = distribution.detach().kl(distribution)
+    return sum(sizes.values()) + outputs.nbytes + kl.nbytes
 
 
 def _require_room(policy: Policy, environments: int, available: int, where: str) -> None:
