@@ -175,3 +175,22 @@ def test_copies_that_are_different_tasks_are_pointed_out(fit, capsys):
     assert "copies differ" not in capsys.readouterr().err
     fit(DrawnWhenMade)
     assert "copies differ" in capsys.readouterr().err
+
+
+class SometimesFalls(tasks.Counter):
+    """The first episode of random play lasts to its time limit, and the others fail early."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+    observation_space = gymnasium.spaces.Box(0, 2000, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.terminates = seed not in (None, 3)
+        self.length = 50 if self.terminates else 1500
+        return super().reset()
+
+
+def test_one_lucky_episode_does_not_make_a_task_safe():
+    with ExitStack() as stack:
+        factory = EnvFactory("falls", {}, function=SometimesFalls)
+        seen = probe(factory, stack, Needs(budget=10**6)).survey
+    assert (seen.episode_length, seen.is_endless) == (1500, False)

@@ -69,20 +69,30 @@ class RandomPlayer:
 
 
 def survey(factory: EnvFactory, interface: Interface, env: Any, budget: int) -> Survey:
-    """It takes at most a quarter of `budget` steps to look for an episode's end."""
+    """It takes at most a quarter of `budget` steps to see how episodes end."""
     action_range, has_terminated = _action_range(factory, interface, env), False
-    steps, ended_at = RandomPlayer(factory, interface, env, action_range).play_on(), list[int]()
-    for step, ends in enumerate(islice(steps, min(MOST_STEPS, budget // 4)), 1):
+    player, ended_at = RandomPlayer(factory, interface, env, action_range), list[int]()
+    steps = islice(player.play_on(), budget // 4)
+    for step, ends in enumerate(islice(steps, MOST_STEPS), 1):
         if ends:
             ended_at.append(step)
-            has_terminated |= bool(ends.terminated.any())
+            has_terminated |= _terminates(ends)
         is_known = has_terminated and (len(ended_at) >= ENOUGH_EPISODES or step >= TRIAL_STEPS)
         if is_known or (ended_at and step >= ENOUGH_STEPS):
             break
+    # One long episode may have been lucky, and most failures come early.
+    for start in range(len(ended_at), ENOUGH_EPISODES):
+        if not has_terminated:
+            player.pool.reset([4 + start])
+            has_terminated = any(map(_terminates, islice(steps, TRIAL_STEPS)))
     if not ended_at:
         limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-        return Survey(limit, False, True, action_range, math.inf)
+        return Survey(limit, False, not has_terminated, action_range, math.inf)
     return Survey(ended_at[0], True, not has_terminated, action_range, step / len(ended_at))
+
+
+def _terminates(ends: Ends | None) -> bool:
+    return bool(ends and ends.terminated.any())
 
 
 def require_keys(player: RandomPlayer, keys: Sequence[str], steps_to_end: int) -> list[str]:
