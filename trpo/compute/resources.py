@@ -25,11 +25,15 @@ class Bundle:
     """Several tasks as one, since the background takes only one at a time."""
 
     def __init__(self, resources: Resources) -> None:
-        self.background, self.tasks = resources.background, list[Callable[[], Any]]()
-        self.holding = replace(resources, background=self._hold)
+        self.resources, self.tasks = resources, list[Callable[[], Any]]()
+
+    def holding(self) -> Resources:
         """Tasks that are given to these resources wait."""
-        self.starting = replace(resources, background=self._start)
+        return replace(self.resources, background=self._hold)
+
+    def starting(self) -> Resources:
         """A task that is given to these takes the waiting ones along."""
+        return replace(self.resources, background=self._start)
 
     def _hold(self, task: Callable[[], Any]) -> Callable[[], Any]:
         place = len(self.tasks)
@@ -38,7 +42,7 @@ class Bundle:
 
     def _start(self, task: Callable[[], Any]) -> Callable[[], Any]:
         result = self._hold(task)
-        self.results = cache(self.background(partial(_run_all, self.tasks)))
+        self.results = cache(self.resources.background(partial(_run_all, self.tasks)))
         return result
 
 

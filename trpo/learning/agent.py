@@ -90,9 +90,9 @@ class Agent(StoredModule):
         costs = None
         if self.constraints:
             fits = Bundle(context.resources)
-            held = context._replace(resources=fits.holding)
+            held = context._replace(resources=fits.holding())
             costs = self.constraints.estimate(self.policy, batch, held)
-            context = context._replace(resources=fits.starting)
+            context = context._replace(resources=fits.starting())
         return self.estimator.estimate(self.policy, batch, context), costs
 
     def set_noise(self, log_std: float) -> None:

@@ -67,17 +67,14 @@ class BatchObjective:
         """A chunk's record of the old policy, and its share of the gradient and the entropy."""
         _, distribution = graph = chunk.evaluate(self.policy)
         old = distribution.detach()
-        gains: list[Gains] = [partial(self._with_bonus, term.gains(old, chunk.rows), chunk)]
+        own = term.gains(old, chunk.rows)
+        gains: list[Gains] = [partial(_with_bonus, own, self.entropy_bonus, chunk)]
         gains += [c(old, chunk.rows) if term is self.terms[0] else _no_gains for c in self.costs]
         values, keeps = [one(distribution) for one in gains], self.shares_graphs or len(gains) > 1
         gradients = [flat_gradient(one.sum(), self.parameters, keep_graph=keeps) for one in values]
         totals = torch.cat((*gradients, old.entropy().dot(chunk.weights)[None]))
         values = [one.detach() for one in values]
         return _Old(chunk, old, gains, values, graph if self.shares_graphs else None), totals
-
-    def _with_bonus(self, gains: Gains, chunk: Chunk, new: Joint) -> Tensor:
-        bonus = self.entropy_bonus
-        return gains(new) + bonus * chunk.weights * new.entropy() if bonus else gains(new)
 
     def gradient(self) -> Tensor:
         return self._gradients[0]
@@ -125,6 +122,10 @@ class BatchObjective:
     def _sum[Item](self, function: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
         total = reduce(Tensor.add_, self.resources.threads.map(function, items))
         return self.resources.ranks.sum(total)
+
+
+def _with_bonus(gains: Gains, bonus: float, chunk: Chunk, new: Joint) -> Tensor:
+    return gains(new) + bonus * chunk.weights * new.entropy() if bonus else gains(new)
 
 
 def _no_gains(new: Joint) -> Tensor:
