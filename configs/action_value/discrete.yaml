@@ -5,4 +5,4 @@ action_value: {gae_share: 0.0, minibatches: 16, replayed_states: 768}
 entropy_bonus: 0.02
 trust_region: {max_kl: 0.02, final_max_kl: 0.01}
 # Q's targets would credit a choice with the rewards of its repeats.
-policy: {sticky_noise: 0.0, final_sticky_noise: null}
+policy: {sticky_noise: 0.0}

@@ -30,7 +30,6 @@ ESTIMATORS: dict[str, type[Estimator]] = {
     "gae": AdvantageEstimator,
     "action_value": ActionValueEstimator,
 }
-RESTED = Step("there was no reward to learn from")
 
 
 class Agent(StoredModule):
@@ -50,12 +49,9 @@ class Agent(StoredModule):
     def update(
         self, segment: Segment, context: Context, reward_limit: float = math.inf
     ) -> tuple[Step, dict[str, float]]:
-        """Estimate, step the policy while the critics learn, then refresh the normalisers.
-
-        When the context `rests`, the batch is only measured.
-        """
+        """Estimate, step the policy while the critics learn, then refresh the normalisers."""
         settings, limits = self.settings, self._limits()
-        resources, seeds, progress, rests, _ = context
+        resources, seeds, progress, rest, _ = context
         batch = Batch.of(segment, self.device, 1.0 if settings.clip_rewards else reward_limit)
         is_new = not self.policy.encoder.is_warm()
         if is_new:
@@ -76,13 +72,13 @@ class Agent(StoredModule):
             bounds = costs.excesses, costs.margins, max_kl
             step, choice = constrained_step(self.flat, objective, *bounds, limits)
         else:
-            step = RESTED if rests else trust_region_step(self.flat, objective, max_kl, limits)
+            step = Step(rest) if rest else trust_region_step(self.flat, objective, max_kl, limits)
         statistics = finish() | _step_statistics(step, max_kl)
         statistics |= costs.finish(choice) if costs else {}
 
         statistics["policy/entropy"] = objective.entropy.item()
         refresh = partial(refresh_normalizers, self.policy, self.networks, batch, resources, max_kl)
-        drift = 0.0 if is_new or rests else refresh()
+        drift = 0.0 if is_new or rest else refresh()
         self._bound_noise(progress)
         return step, statistics | {"policy/normalization_drift": drift}
 

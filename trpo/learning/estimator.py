@@ -29,7 +29,8 @@ class Context(NamedTuple):
     """From the name of a purpose to its seed in this update."""
     progress: float
     """The share of the budget that is spent."""
-    rests: bool = False
+    rest: str | None = None
+    """Why the batch is only to be measured, if it is."""
     episode_length: float = 1.0
 
 

@@ -116,7 +116,7 @@ class AdvantageEstimator(Estimator):
         statistics = {"critic/explained_variance": advantages.explained_variance()}
         if self.horizon.is_adaptive:
             statistics |= {"horizon/gamma": traces.gamma, "horizon/gae_lambda": traces.gae_lambda}
-        if context.rests:
+        if context.rest:
             return lambda: statistics | {"critic/loss": 0.0}
 
         critic.rescale(advantages.return_moments, own.forgetting)

@@ -72,7 +72,7 @@ def survey(factory: EnvFactory, interface: Interface, env: Any, budget: int) -> 
     """It takes at most a quarter of `budget` steps to see how episodes end."""
     action_range, has_terminated = _action_range(factory, interface, env), False
     player, ended_at = RandomPlayer(factory, interface, env, action_range), list[int]()
-    steps = islice(player.play_on(), budget // 4)
+    steps, step = islice(player.play_on(), budget // 4), 0
     for step, ends in enumerate(islice(steps, MOST_STEPS), 1):
         if ends:
             ended_at.append(step)
@@ -81,7 +81,8 @@ def survey(factory: EnvFactory, interface: Interface, env: Any, budget: int) -> 
         if is_known or (ended_at and step >= ENOUGH_STEPS):
             break
     # One long episode may have been lucky, and most failures come early.
-    for start in range(len(ended_at), ENOUGH_EPISODES):
+    affordable = math.ceil((budget // 4 - step) / TRIAL_STEPS)
+    for start in range(len(ended_at), ENOUGH_EPISODES)[:affordable]:
         if not has_terminated:
             player.pool.reset([4 + start])
             has_terminated = any(map(_terminates, islice(steps, TRIAL_STEPS)))

@@ -12,6 +12,7 @@ from trpo.settings.schema import LENGTH, RETURN, Settings
 from trpo.storage.checkpoint import Progress
 
 RECENT_EPISODES, EPISODES_FOR_LENGTH = 100, 10
+SOLVED, UNREWARDED = "the task is solved", "there was no reward to learn from"
 
 
 def after_episodes(before: Progress, outcome: Outcome, finished: Totals) -> Progress:
@@ -31,14 +32,15 @@ def after_episodes(before: Progress, outcome: Outcome, finished: Totals) -> Prog
     )
 
 
-def should_rest(settings: Settings, progress: Progress, outcome: Outcome) -> bool:
-    """Whether the advantages would be the critic's noise alone, which standardising magnifies."""
+def reason_to_rest(settings: Settings, progress: Progress, outcome: Outcome) -> str | None:
+    """Why the advantages would be the critic's noise alone, which standardising magnifies."""
     if settings.constraints:
-        return False
+        return None
+    if settings.rest_when_solved and outcome.is_flawless:
+        return SOLVED
     # While episodes still earn something, the critic carries that into a batch with no reward.
     earned = outcome.signals[REWARD].any() or any(progress.recent_returns[-settings.num_envs :])
-    is_solved = settings.rest_when_solved and outcome.is_flawless
-    return is_solved or (settings.rest_without_reward and not earned)
+    return UNREWARDED if settings.rest_without_reward and not earned else None
 
 
 def episode_length(progress: Progress, episodes: Episodes, finished: Totals) -> float:

@@ -38,7 +38,7 @@ from trpo.rollout.totals import means
 from trpo.rollout.workers import Workers
 from trpo.run.layout import choose_layout
 from trpo.run.plan import Plan
-from trpo.run.progress import after_episodes, episode_length, should_rest
+from trpo.run.progress import SOLVED, after_episodes, episode_length, reason_to_rest
 from trpo.storage.checkpoint import Progress
 from trpo.storage.migrations import Tensors
 from trpo.storage.saving import Snapshot, read_replay
@@ -166,7 +166,7 @@ class Trainer:
             self.resources,
             partial(derive_seed, settings.seed, before.updates, self.ranks.rank),
             progress.steps / progress.schedule_steps,
-            should_rest(settings, progress, outcome),
+            reason_to_rest(settings, progress, outcome),
             episode_length(progress, episodes, finished),
         )
         limit = progress.reward_scale.limit(outcome.signals[REWARD])
@@ -183,7 +183,7 @@ class Trainer:
             train_seconds=now - (self._clock_zero or started),
             replay_end=self.replay.end if self.replay else 0,
         )
-        cause = None if context.rests and outcome.is_flawless else step.rejection
+        cause = None if context.rest == SOLVED else step.rejection
         reports = [
             Report(scalars, cause and f"Skipped a step: {cause} (see trust_region/accepted)")
         ]
