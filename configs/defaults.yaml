@@ -82,6 +82,7 @@ critic:
 
 action_value:                # used by estimator=action_value
   hidden_sizes: [128, 128]
+  bins: null                 # Q of real actions predicts a histogram of this many; null: one number
   minibatches: 32            # Adam steps on Q per update
   minibatch_size: 256
   learning_rate: 0.001

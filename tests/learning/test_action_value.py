@@ -15,7 +15,10 @@ from trpo.learning.batch import Batch
 from trpo.learning.objective import BatchObjective
 from trpo.learning.q_actions import BOUND_PENALTY
 from trpo.learning.replay import Replay
-from trpo.models.networks import trainable
+from trpo.models.encoder import Encoder
+from trpo.models.histogram import HistogramCritic
+from trpo.models.networks import Network, trainable
+from trpo.settings.layers import settings_from
 
 CPU = torch.device("cpu")
 
@@ -43,13 +46,13 @@ class Countdown(gymnasium.Env):
         return observation, 10 + float(action[0]), *endings, {}
 
 
-@pytest.mark.parametrize("return_steps", [1, 2])
+@pytest.mark.parametrize(("return_steps", "bins"), [(1, None), (1, 51), (2, 51)])
 @pytest.mark.parametrize(
     ("terminates", "expected"), [(True, [10, 15, 17.5]), (False, [20, 20, 20])]
 )
-def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
+def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps, bins):
     """The policy stays at a mean action of zero, and gamma is a half."""
-    own = {"return_steps": return_steps, "hidden_sizes": [32], "minibatches": 40}
+    own = {"return_steps": return_steps, "hidden_sizes": [32], "minibatches": 40, "bins": bins}
     with trainer(
         lambda: Countdown(terminates),
         estimator="action_value",
@@ -63,6 +66,17 @@ def test_q_reaches_values_worked_by_hand(terminates, expected, return_steps):
         for action in (-0.5, 0.5):
             found = one.agent.estimator.target(inputs, torch.full((3, 1), action))
             assert (found - action).tolist() == pytest.approx(expected, abs=0.2)
+
+
+@pytest.mark.parametrize("outcomes", [[0.37], [-2, 3.1], [4.9], [0] * 99 + [-80]])
+def test_a_histogram_critic_learns_the_mean_even_of_targets_beyond_its_bins(outcomes):
+    torch.manual_seed(0)
+    encoder = Encoder(spaces.Box(-1, 1, (1,)), settings_from())
+    critic = HistogramCritic(Network(encoder, None, [8], "tanh", 1 + 51), CPU)
+    targets, inputs = torch.tensor(outcomes).float(), [torch.ones(len(outcomes), 1)]
+    for learning_rate in np.geomspace(0.3, 0.01, 500):
+        critic.regress(inputs, None, targets, float(learning_rate))
+    assert critic.standardized(inputs, None)[0].item() == pytest.approx(np.mean(outcomes), abs=0.01)
 
 
 @pytest.mark.parametrize(("share", "replayed"), [(0, 0), (0.3, 0), (0, 200), (0.3, 200)])

@@ -114,6 +114,7 @@ def test_a_file_with_no_settings_is_refused(text):
         ({"num_envs": 1e5}, "at most 65,536"),
         ({"policy": {"hidden_sizes": [10**6, 10**6]}}, "GiB of memory.*lower hidden_sizes"),
         ({"estimator": "action_value", "action_value": {"replay_size": 8}}, "replay_size"),
+        ({"estimator": "action_value", "action_value": {"bins": 51}}, "for real actions"),
         ({"resume": "auto"}, "needs run_dir"),
         ({"resume": "nowhere"}, "no run to resume"),
         ({"init_from": "nowhere"}, "no run at nowhere"),

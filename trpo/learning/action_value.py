@@ -27,6 +27,7 @@ from trpo.learning.states import Rows, States, even_slices
 from trpo.learning.targets import bootstrapped_targets, multi_step_returns
 from trpo.models.critic import Critic
 from trpo.models.encoder import take
+from trpo.models.histogram import HistogramCritic
 from trpo.models.networks import Custom, Network
 from trpo.models.policy import Policy
 
@@ -45,7 +46,7 @@ class ActionValueEstimator(Estimator):
             keys = self.settings.critic.observation_keys
             shape: Any = self.actions.network_shape | {"layer_norm": True, "keys": keys}
             network = Network(policy.encoder, custom, own.hidden_sizes, "relu", **shape)
-            return Critic(network, device)
+            return (HistogramCritic if own.bins else Critic)(network, device)
 
         self.critic, self.target = make(), make()
         self.target.load_state_dict(self.critic.state_dict())

@@ -35,9 +35,9 @@ class QActions(Protocol):
 class RealActions:
     """Q takes the action as an input, and a policy's choice is μ + σε."""
 
-    def __init__(self, head: BoxHead) -> None:
+    def __init__(self, head: BoxHead, outputs: int) -> None:
         self.head = head
-        self.network_shape = {"output_size": 1, "extra_size": head.output_size}
+        self.network_shape = {"output_size": outputs, "extra_size": head.output_size}
 
     def columns(self, batch: Batch) -> Columns:
         return {"actions": self.head.clip(batch.samples[0])}
@@ -82,6 +82,9 @@ class DiscreteActions:
 
 def q_actions(policy: Policy) -> QActions:
     boxes = [head for head in policy.heads if isinstance(head, BoxHead)]
+    bins = policy.settings.action_value.bins
+    if bins and not boxes:
+        raise UsageError("action_value.bins is for real actions; leave it out")
     if not boxes:
         return DiscreteActions(policy)
     if len(policy.heads) > 1 or boxes[0].is_integer:
@@ -89,4 +92,4 @@ def q_actions(policy: Policy) -> QActions:
             "estimator=action_value needs one Box of real actions, or only discrete ones, not "
             f"{policy.action_space}; use estimator=gae"
         )
-    return RealActions(boxes[0])
+    return RealActions(boxes[0], 1 + (bins or 0))

@@ -169,19 +169,19 @@ def new_plan(
     presets = [f"env/{env_id}", f"{asked.estimator}/{env_id}"]
     asked = layers.settings_from(*map(packaged, presets), given)
     layers.require_metrics(asked)
-    wants_survey = asked.recipe == "auto" or bool(packaged(f"{asked.estimator}/endless"))
+    wants_survey = asked.recipe == "auto" or bool(packaged(f"{asked.estimator}/safe"))
     findings = _probe(asked, code, stack, ranks, asked.total_steps * wants_survey)
     _require_trainable(findings)
     if pretrained:
         pretrained.interface.require_same(findings.interface)
 
-    kinds = _kinds(findings, asked)
-    names = [f"spaces/{kind}" for kind in kinds]
-    own = ["defaults", *["endless"] * findings.survey.is_endless, kinds[0]]
-    names += [*(f"{asked.estimator}/{name}" for name in own), presets[0]]
+    actions, *images = _kinds(findings, asked)
+    names = [f"spaces/{actions}", f"{asked.estimator}/defaults"]
+    names += [f"{asked.estimator}/safe"] * (findings.survey.is_endless and actions == "continuous")
+    names += [*(f"spaces/{kind}" for kind in images), f"{asked.estimator}/{actions}", presets[0]]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
-    names += [presets[1], *[f"constraints/{kinds[0]}"] * bool(asked.constraints)]
+    names += [presets[1], *[f"constraints/{actions}"] * bool(asked.constraints)]
     inherited = [packaged(name) for name in names]
     if members := findings.factory.members:
         inherited.append({"num_envs": members * ranks})
@@ -235,7 +235,7 @@ def _task(findings: Findings, settings: Settings) -> Task:
 
 
 def _kinds(findings: Findings, settings: Settings) -> list[str]:
-    """Which files of configs/spaces apply."""
+    """Which files of configs/spaces apply: one for the actions, and then any for images."""
     factory, interface = findings.factory, findings.interface
     actions = leaves(interface.action_space, "action")
     has_box = any(isinstance(leaf.space, spaces.Box) for leaf in actions)

@@ -101,7 +101,7 @@ def resumed_settings(stored: Settings, given: Layer) -> Settings:
 
 def with_architecture(pretrained: Settings, given: Layer) -> Layer:
     """`given`, with the settings that the `pretrained` run's weights depend on."""
-    keys = (*ARCHITECTURE, f"{pretrained.estimator}.hidden_sizes")
+    keys = (*ARCHITECTURE, *(f"{pretrained.estimator}.{key}" for key in ("hidden_sizes", "bins")))
     fixed = {key: value for key, value in dotted(as_layer(pretrained)) if key in keys}
     given = merge(nested(fixed), given)
     _refuse_changes(fixed, settings_from(given), "with init_from")

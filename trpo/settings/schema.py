@@ -101,6 +101,7 @@ class CriticSettings(Validated):
 @dataclass(frozen=True, kw_only=True)
 class ActionValueSettings(Validated):
     hidden_sizes: tuple[Count, ...]
+    bins: Annotated[Count, Ge(11), Le(1001)] | None = None
     minibatches: Count
     minibatch_size: Count
     learning_rate: Positive
