@@ -207,7 +207,7 @@ def test_weights_that_are_not_numbers_are_damage_in_any_format():
 
 @pytest.mark.parametrize("damage", [Path.unlink, zero_a_block])
 def test_a_run_goes_on_from_best_as_if_unbroken(damage, fit, capsys):
-    own = {"replay_size": 200, "minibatches": 2}
+    own = {"replay_size": 200, "minibatches": 2, "gae_share": 0.9}
     settings = {"estimator": "action_value", "action_value": own, "total_steps": 1280}
     settings |= {"evaluation": {"episodes": 1, "every": 256}, "checkpoint": {"every": 128}}
     fit("Worsening-v0", run_dir="run", **settings)
