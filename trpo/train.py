@@ -18,8 +18,9 @@ def usage() -> str:
     from trpo.settings.layers import CONFIGS
 
     presets = sorted(
-        path.relative_to(CONFIGS / "env").with_suffix("").as_posix()
-        for path in (CONFIGS / "env").rglob("*.yaml")
+        path.relative_to(folder).with_suffix("").as_posix()
+        for folder in (CONFIGS / "env", CONFIGS / "gae")
+        for path in folder.rglob("*.yaml")
     )
     defaults = (CONFIGS / "defaults.yaml").read_text(encoding="utf-8")
     return f"{__doc__}\n{defaults}\nPresets: {', '.join(presets)}"

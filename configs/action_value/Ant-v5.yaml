@@ -1,6 +1,6 @@
 recipe: none
 # Each step has 105 inputs to store.
-action_value: {replay_size: 100_000, return_steps: 3}
+action_value: {replay_size: 100_000, return_steps: 3, bins: null, target_rate: 0.05}
 # Noise costs control here. Less of it means a larger Hessian, and the damping grows with that.
 policy: {log_std: -1.2, final_log_std: -2.2}
 trust_region: {final_max_kl: 0.005, cg_iterations: 15, damping: 1.0}

@@ -51,6 +51,11 @@ def test_the_action_value_estimator_keeps_what_a_preset_knows():
     assert mixed.policy.final_log_std is not None and plain.policy.final_log_std is None
 
 
+def test_a_preset_for_one_estimator_leaves_the_other_to_the_recipe():
+    plain, mixed = (resolved(env="Walker2d-v5", estimator=name) for name in ("gae", "action_value"))
+    assert (plain.recipe, mixed.recipe) == ("none", "auto")
+
+
 def test_a_presets_schedule_never_exceeds_the_users_limit():
     limits = resolved(env="Pendulum-v1", trust_region={"max_kl": 1e-4}).trust_region
     assert limits.final_max_kl == 1e-4

@@ -178,10 +178,10 @@ def new_plan(
     actions, *images = _kinds(findings, asked)
     names = [f"spaces/{actions}", f"{asked.estimator}/defaults"]
     names += [f"{asked.estimator}/safe"] * (findings.survey.is_endless and actions == "continuous")
-    names += [*(f"spaces/{kind}" for kind in images), f"{asked.estimator}/{actions}", presets[0]]
+    names += [*(f"spaces/{kind}" for kind in images), f"{asked.estimator}/{actions}", *presets]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
-    names += [presets[1], *[f"constraints/{actions}"] * bool(asked.constraints)]
+    names += [f"constraints/{actions}"] * bool(asked.constraints)
     inherited = [packaged(name) for name in names]
     if members := findings.factory.members:
         inherited.append({"num_envs": members * ranks})
