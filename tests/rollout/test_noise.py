@@ -11,6 +11,8 @@ from support import advance, assert_same_run, next_segment, trainer
 from trpo.compute.seeding import stream
 from trpo.models.policy import Policy
 from trpo.rollout.noise import segment_noise
+from trpo.rollout.survey import Survey
+from trpo.run.recipe import Task, recipe
 from trpo.settings.layers import settings_from
 
 ACTIONS = spaces.Tuple((spaces.Box(-1, 1, (2,)), spaces.Discrete(3)))
@@ -61,3 +63,11 @@ def test_the_recipe_keeps_noise_fresh_where_random_play_ends_soon(length, chance
 def test_a_constraint_is_measured_on_the_policys_own_play():
     with trainer("Counter-v0", env_kwargs={"length": 90}, constraints={"wear": 1}) as one:
         assert one.settings.policy.sticky_noise == 0
+
+
+@pytest.mark.parametrize(("actions", "chance"), [(6, 0.5), (7, None)])
+def test_many_real_actions_get_no_sticky_noise(actions, chance):
+    task = Task(
+        inputs=10, real_actions=actions, survey=Survey(90, mean_length=90), total_steps=10**6
+    )
+    assert recipe(task, {})["policy"].get("sticky_noise") == chance

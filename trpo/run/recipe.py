@@ -27,6 +27,8 @@ SEGMENT_LENGTH = 128
 LONG_EPISODE = 100_000
 # An episode of random play should draw fresh noise at least this often.
 DRAWS_IN_AN_EPISODE = 15
+# With more real actions than this, lasting noise has cost more than it found.
+MOST_STICKY_ACTIONS = 6
 CURVATURE_ROWS, CRITIC_ROWS = 4096, 40_000
 
 
@@ -128,6 +130,8 @@ def _stickiness(task: Task) -> Layer:
     """Noise that lasts shows what a slow system does, and only knocks a quick one over."""
     # A constraint's cost must be measured on the policy's own play.
     if task.is_safe or task.has_constraints or not task.survey.mean_length:
+        return {}
+    if task.real_actions > MOST_STICKY_ACTIONS:
         return {}
     chance = min(max(1 - DRAWS_IN_AN_EPISODE / task.survey.mean_length, 0.0), 0.5)
     return {"policy.sticky_noise": round(chance, 1), "policy.final_sticky_noise": 0.0}
