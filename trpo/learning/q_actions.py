@@ -11,6 +11,7 @@ from trpo.errors import UsageError
 from trpo.learning.batch import Batch
 from trpo.learning.replay import Columns, Replay
 from trpo.models.heads import BoxHead
+from trpo.models.histogram import HistogramCritic
 from trpo.models.policy import Policy
 
 # Q is flat beyond the bounds, where actions are clipped; this draws stray means back.
@@ -92,4 +93,4 @@ def q_actions(policy: Policy) -> QActions:
             "estimator=action_value needs one Box of real actions, or only discrete ones, not "
             f"{policy.action_space}; use estimator=gae"
         )
-    return RealActions(boxes[0], 1 + (bins or 0))
+    return RealActions(boxes[0], HistogramCritic.output_size(bins) if bins else 1)

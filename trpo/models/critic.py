@@ -71,9 +71,18 @@ class Critic(StoredModule):
 
     @torch.no_grad()
     def rescale(self, new_targets: Moments, forgetting: float = 0.0) -> None:
-        """Refresh the targets' statistics."""
+        """Refresh the targets' statistics, and change the output layer so that no value changes."""
+        statistics, output = self.targets, self.network.output
+        old_bias, old_std = statistics.restore(output.bias[:1]), statistics.variance.sqrt()
+        is_first = statistics.samples == 0
+        self.refresh_statistics(new_targets, forgetting)
+        output.weight.mul_(old_std * statistics.scale)
+        output.bias.mul_(old_std * statistics.scale)
+        # A new critic has no values worth keeping, and starts at the targets' mean.
+        output.bias[:1].copy_(statistics(old_bias).masked_fill(is_first, 0))
+
+    def refresh_statistics(self, new_targets: Moments, forgetting: float) -> None:
         statistics = self.targets
-        old = statistics.mean.clone(), statistics.variance.sqrt(), statistics.samples == 0
         # Returns that were once far larger would leave the present ones below the critic's noise.
         size = new_targets.mean.square() + new_targets.variance
         is_stale = (statistics.variance > STALE_RATIO**2 * size) & (size > 0)
@@ -81,16 +90,6 @@ class Critic(StoredModule):
         if forgetting:
             statistics.samples.clamp_(max=new_targets.samples * (1 / forgetting - 1))
         statistics.update(new_targets)
-        self.keep_values(*old)
-
-    def keep_values(self, old_mean: Tensor, old_std: Tensor, is_first: Tensor) -> None:
-        """Change the output layer so that the new statistics change no value."""
-        statistics, output = self.targets, self.network.output
-        old_bias = output.bias[:1].double() * old_std + old_mean
-        output.weight.mul_(old_std * statistics.scale)
-        output.bias.mul_(old_std * statistics.scale)
-        # A new critic has no values worth keeping, and starts at the targets' mean.
-        output.bias[:1].copy_(statistics(old_bias).masked_fill(is_first, 0))
 
     def loss(self, inputs: Sequence[Tensor], extra: Tensor | None, targets: Tensor) -> Tensor:
         return functional.mse_loss(self.standardized(inputs, extra), targets)

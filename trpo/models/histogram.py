@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from trpo.models.critic import Critic
 from trpo.models.networks import Network
+from trpo.models.normalization import Moments
 
 # The bins lie within this many deviations of the returns' mean, and the blur is this many bins.
 REACH, BLUR = 5.0, 0.75
@@ -24,6 +25,10 @@ class HistogramCritic(Critic):
     """Its network gives the overflow, and then a logit for each bin."""
 
     centres: Tensor
+
+    @staticmethod
+    def output_size(bins: int) -> int:
+        return 1 + bins
 
     def __init__(self, network: Network, device: torch.device) -> None:
         super().__init__(network, device)
@@ -45,5 +50,6 @@ class HistogramCritic(Critic):
         overflow = functional.mse_loss(outputs[:, 0], targets - inside)
         return functional.cross_entropy(outputs[:, 1:], shares) + overflow
 
-    def keep_values(self, old_mean: Tensor, old_std: Tensor, is_first: Tensor) -> None:
-        """Nothing is kept: the bins move with the statistics, and fitting follows them."""
+    def rescale(self, new_targets: Moments, forgetting: float = 0.0) -> None:
+        """The bins move with the statistics, and fitting follows them."""
+        self.refresh_statistics(new_targets, forgetting)

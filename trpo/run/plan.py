@@ -175,9 +175,9 @@ def new_plan(
     if pretrained:
         pretrained.interface.require_same(findings.interface)
 
-    actions, *images = _kinds(findings, asked)
+    task, (actions, *images) = _task(findings, asked), _kinds(findings, asked)
     names = [f"spaces/{actions}", f"{asked.estimator}/defaults"]
-    names += [f"{asked.estimator}/safe"] * (findings.survey.is_endless and actions == "continuous")
+    names += [f"{asked.estimator}/safe"] * task.is_safe
     names += [*(f"spaces/{kind}" for kind in images), f"{asked.estimator}/{actions}", *presets]
     names += ["spaces/network"] * (asked.network is not None)
     names += ["spaces/memory"] * (asked.policy.memory != "none")
@@ -196,7 +196,7 @@ def new_plan(
         inherited.append({"stagger_steps": 0})
     if layers.settings_from(*inherited, given).recipe == "auto":
         # It replaces what follows from the kind of action alone.
-        inherited.insert(1, recipe(_task(findings, asked), merge(*inherited[1:], given)))
+        inherited.insert(1, recipe(task, merge(*inherited[1:], given)))
     settings = layers.new_settings(inherited, given)
     _require_copies(findings, settings, ranks)
     evaluated_in = _evaluation_factory(settings, findings, code, stack)
