@@ -34,6 +34,8 @@ max_gamma: null              # let gamma rise to this while long traces add litt
 max_gae_lambda: null         # the same for gae_lambda
 entropy_bonus: 0.0           # weight of the entropy beside standardised advantages
 final_entropy_bonus: null    # where its linear schedule ends; null keeps it constant
+log_barrier: 0.0             # the same weight for the mean log-probability of the legal choices
+final_log_barrier: null      # where its linear schedule ends; null keeps it constant
 rest_when_solved: false      # no update when every step earned one positive reward and none failed
 rest_without_reward: false   # no update while neither the batch nor the last episodes earn anything
 normalize_observations: true

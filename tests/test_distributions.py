@@ -122,6 +122,26 @@ def test_against_torch_in_float64():
         )
 
 
+def test_the_log_barrier_is_the_mean_log_probability_of_the_legal_choices():
+    logits = tensor([[1.0, 5.0, 3.0]]).log()
+    parts = [
+        Categorical(logits, tensor([[True, False, True]])),
+        Bernoulli(logits[:, 1:], tensor([[[True, True], [False, True]]])),
+        Gaussian(logits, torch.zeros(3)),
+    ]
+    expected = [math.log(1 / 4 * 3 / 4) / 2, math.log(1 / 6 * 5 / 6) / 2, 0]
+    assert [Joint([part]).log_barrier().item() for part in parts] == pytest.approx(expected)
+    assert Joint(parts).log_barrier().item() == pytest.approx(sum(expected))
+
+
+def test_the_log_barrier_pulls_on_a_choice_that_the_entropy_has_lost():
+    logits = tensor([0.0, -200.0, 7.0], requires_grad=True)
+    mask = tensor([True, True, False])
+    (barrier,) = torch.autograd.grad(Categorical(logits, mask).log_barrier(), logits)
+    (entropy,) = torch.autograd.grad(Categorical(logits, mask).entropy(), logits)
+    assert (barrier.tolist(), entropy[1].item()) == ([-0.5, 0.5, 0.0], 0)
+
+
 @pytest.mark.parametrize("log_std", [-18.0, 0.0, 10.0])
 def test_a_gaussian_is_no_distance_from_itself(log_std):
     gaussian = Gaussian(torch.randn(4, 2), torch.full((2,), log_std))

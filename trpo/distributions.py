@@ -21,6 +21,7 @@ class Distribution(Protocol):
     def mode(self) -> Tensor: ...
     def log_prob(self, action: Tensor) -> Tensor: ...
     def entropy(self) -> Tensor: ...
+    def log_barrier(self) -> Tensor: ...
     def kl(self, new: Self) -> Tensor: ...
     def detach(self) -> Self: ...
 
@@ -50,6 +51,11 @@ class Categorical:
     def entropy(self) -> Tensor:
         """H = LSE(log p) - Σ p · log p."""
         return self.log_probs.logsumexp(-1) - (self.log_probs.exp() * self.log_probs).sum(-1)
+
+    def log_barrier(self) -> Tensor:
+        """The mean of log p over the legal choices. Its slope stays as a choice's p nears zero."""
+        is_legal = self.log_probs > LOG_ZERO
+        return self.log_probs.where(is_legal, 0).sum(-1) / is_legal.sum(-1)
 
     def kl(self, new: Self) -> Tensor:
         """KL(p ‖ q) = LSE(log p + d) - Σ p · d, with d = log q - log p.
@@ -98,6 +104,10 @@ class Gaussian:
     def entropy(self) -> Tensor:
         return (self._log_normalizer() + 0.5 * self.mean.shape[-1]).expand(self.mean.shape[:-1])
 
+    def log_barrier(self) -> Tensor:
+        """Zero, since there are no choices to keep open."""
+        return self.mean.new_zeros(self.mean.shape[:-1])
+
     def kl(self, new: Self) -> Tensor:
         """KL(p ‖ q) = ½ Σ (eʳ - 1 - r + ((μp - μq) / σq)²), with r = log(σp² / σq²)."""
         log_variance_ratio = 2 * (self.log_std - new.log_std)
@@ -130,6 +140,9 @@ class Joint:
 
     def entropy(self) -> Tensor:
         return self._total(part.entropy() for part in self.parts)
+
+    def log_barrier(self) -> Tensor:
+        return self._total(part.log_barrier() for part in self.parts)
 
     def kl(self, new: Self) -> Tensor:
         return self._total(old.kl(part) for old, part in zip(self.parts, new.parts, strict=True))

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from trpo.compute.threads import Threads
 from trpo.learning.batch import Batch
-from trpo.learning.objective import BatchObjective
+from trpo.learning.objective import BatchObjective, Bonus
 from trpo.models.networks import trainable
 
 
@@ -213,3 +213,18 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(terminates, value, m
             batch, one.policy.encoder.features(batch.observations), one.resources
         )
     assert estimate.returns.tolist() == [value] * 128
+
+
+def test_the_bonus_adds_its_terms_to_the_gradient():
+    """A new policy is uniform, where both terms are flat, so its bias is moved first."""
+    with trainer("CartPole-v1", **tiny()) as one:
+        policy, batch = one.agent.policy, Batch.of(next_segment(one), one.agent.device)
+        terms, _ = one.agent.estimator.estimate(policy, batch, context(one)._replace(rest="test"))
+        policy.network.output.bias.data.copy_(torch.tensor([1.0, 3.0]).log())
+        plain, entropy, barrier = (
+            BatchObjective(policy, terms, one.resources, bonus).gradient()[-2:]
+            for bonus in (Bonus(), Bonus(entropy=2.0), Bonus(log_barrier=2.0))
+        )
+    slope = 2 * 3 / 16 * np.log(3)
+    assert (entropy - plain).tolist() == pytest.approx([slope, -slope], abs=1e-5)
+    assert (barrier - plain).tolist() == pytest.approx([0.5, -0.5], abs=1e-5)

@@ -59,6 +59,15 @@ def test_a_preset_for_one_estimator_leaves_the_other_to_the_recipe(monkeypatch, 
     assert (plain.recipe, mixed.recipe) == ("none", "auto")
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [({}, (0, 0.02, 0)), ({"log_barrier": 0.1}, (0, 0.1, None)), ({"entropy_bonus": 0}, (0, 0, 0))],
+)
+def test_the_recipe_adds_nothing_to_the_users_own_bonus(given, expected):
+    own = resolved(env="CartPole-v1", **given)
+    assert (own.entropy_bonus, own.log_barrier, own.final_log_barrier) == expected
+
+
 def test_a_presets_schedule_never_exceeds_the_users_limit():
     limits = resolved(env="Pendulum-v1", trust_region={"max_kl": 1e-4}).trust_region
     assert limits.final_max_kl == 1e-4

@@ -14,7 +14,7 @@ from trpo.learning.batch import Batch
 from trpo.learning.constraints import Constraints, Costs
 from trpo.learning.estimator import Context, Estimate, Estimator
 from trpo.learning.gae import AdvantageEstimator
-from trpo.learning.objective import BatchObjective
+from trpo.learning.objective import BatchObjective, Bonus
 from trpo.learning.refresh import refresh_normalizers, warm_normalizers
 from trpo.learning.schedules import scheduled
 from trpo.models.acceleration import accelerated
@@ -62,7 +62,10 @@ class Agent(StoredModule):
             self.policy,
             terms,
             resources,
-            scheduled(settings.entropy_bonus, settings.final_entropy_bonus, progress),
+            Bonus(
+                scheduled(settings.entropy_bonus, settings.final_entropy_bonus, progress),
+                scheduled(settings.log_barrier, settings.final_log_barrier, progress),
+            ),
             limits.curvature_fraction,
             seeds("curvature"),
             costs.surrogates if costs else (),

@@ -22,6 +22,22 @@ from trpo.models.policy import Policy
 Graph = tuple[Tensor, Joint]
 
 
+class Bonus(NamedTuple):
+    """The weights of the terms that keep a policy exploring."""
+
+    entropy: float = 0.0
+    log_barrier: float = 0.0
+
+    def added_to(self, gains: Gains, weights: Tensor, new: Joint) -> Tensor:
+        total = gains(new)
+        for weight, term in ((self.entropy, new.entropy), (self.log_barrier, new.log_barrier)):
+            total = total.addcmul(weights, term(), value=weight) if weight else total
+        return total
+
+
+NO_BONUS = Bonus()
+
+
 class _Old(NamedTuple):
     """The old policy at one chunk."""
 
@@ -41,14 +57,14 @@ class BatchObjective:
         policy: Policy,
         terms: Sequence[Term],
         resources: Resources,
-        entropy_bonus: float = 0.0,
+        bonus: Bonus = NO_BONUS,
         curvature_fraction: float = 1.0,
         seed: int = 0,
         costs: Sequence[GainsAt] = (),
     ) -> None:
         """`costs` are surrogates over the first term's states."""
         self.policy, self.terms, self.resources = policy, terms, resources
-        self.entropy_bonus, self.fraction, self.seed = entropy_bonus, curvature_fraction, seed
+        self.bonus, self.fraction, self.seed = bonus, curvature_fraction, seed
         self.parameters, self.costs = trainable(policy), costs
         # The gradient's forward pass serves the curvature too, when both cover the same rows.
         rows = sum(len(term.states.weights) for term in terms)
@@ -68,7 +84,7 @@ class BatchObjective:
         _, distribution = graph = chunk.evaluate(self.policy)
         old = distribution.detach()
         own = term.gains(old, chunk.rows)
-        gains: list[Gains] = [partial(_with_bonus, own, self.entropy_bonus, chunk)]
+        gains: list[Gains] = [partial(self.bonus.added_to, own, chunk.weights)]
         gains += [c(old, chunk.rows) if term is self.terms[0] else _no_gains for c in self.costs]
         values, keeps = [one(distribution) for one in gains], self.shares_graphs or len(gains) > 1
         gradients = [flat_gradient(one.sum(), self.parameters, keep_graph=keeps) for one in values]
@@ -122,10 +138,6 @@ class BatchObjective:
     def _sum[Item](self, function: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
         total = reduce(Tensor.add_, self.resources.threads.map(function, items))
         return self.resources.ranks.sum(total)
-
-
-def _with_bonus(gains: Gains, bonus: float, chunk: Chunk, new: Joint) -> Tensor:
-    return gains(new) + bonus * chunk.weights * new.entropy() if bonus else gains(new)
 
 
 def _no_gains(new: Joint) -> Tensor:

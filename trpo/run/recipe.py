@@ -9,11 +9,12 @@ from typing import NamedTuple
 from trpo.rollout.survey import Survey
 from trpo.settings.trees import Layer, dotted, nested
 
-# A setting that adapts or schedules another is left out when that other one is given.
+# A setting that adapts, schedules or stands in for another is left out when that other one is given.
 SERVES = {
     "max_gamma": "gamma",
     "max_gae_lambda": "gae_lambda",
-    "final_entropy_bonus": "entropy_bonus",
+    "log_barrier": "entropy_bonus",
+    "final_log_barrier": "log_barrier",
     "trust_region.final_max_kl": "trust_region.max_kl",
     "trust_region.relative_damping": "trust_region.damping",
     "policy.min_log_std": "policy.log_std",
@@ -114,7 +115,7 @@ def _step(task: Task, batch_size: int) -> Layer:
         "trust_region.curvature_fraction": min(1.0, CURVATURE_ROWS / batch_size),
     }
     if not task.real_actions:
-        exploring = {"entropy_bonus": 0.02, "final_entropy_bonus": 0.0}
+        exploring = {"log_barrier": 0.02, "final_log_barrier": 0.0}
         return values | exploring | {"trust_region.damping": 0.03}
     return values | {
         # Many inputs leave many directions that one batch says little about.

@@ -171,6 +171,8 @@ class Settings(Validated):
     max_gae_lambda: Share | None = None
     entropy_bonus: NonNegative
     final_entropy_bonus: NonNegative | None = None
+    log_barrier: NonNegative = 0.0
+    final_log_barrier: NonNegative | None = None
     rest_when_solved: bool = False
     rest_without_reward: bool = False
     normalize_observations: bool
