@@ -48,7 +48,8 @@ def convolutions(channels: int, height: int, width: int) -> nn.Sequential:
         layers += [_initialized(nn.Conv2d(channels, outputs, kernel, stride, padding)), nn.ReLU()]
         height, width = ((side + 2 * padding - kernel) // stride + 1 for side in (height, width))
         channels = outputs
-    return nn.Sequential(*layers, nn.Flatten())
+    # The last ReLU comes after flattening, so that its input and its gradient have one layout.
+    return nn.Sequential(*layers[:-1], nn.Flatten(), layers[-1])
 
 
 class ImageExtractor(StoredModule):
