@@ -3,6 +3,8 @@
 suites:
   growth    ten times the batch, the environments and the observation; memory over 2,000 updates
   sizes     large spaces, replays and episodes, each at its usual size and at ten times that
+  between   the share of a run that evaluations and checkpoints take, with 10 and 100 episodes
+  sampling  drawing an update's minibatches from a full replay, and from one ten times as large
   features  what metrics, a callback, and a constraint add to a run
   commands  each command, on a small run and on a large one
   replay    what a checkpoint and a resume cost with estimator=action_value
@@ -22,7 +24,7 @@ import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 from peers.measure import run_python, train_trpo, trpo_process
@@ -89,6 +91,44 @@ def sizes() -> Rows:
             result = trpo_process([*settings(size), "workers=1", "evaluation.episodes=0"])
             step, peak = 1e6 / result["steps_per_second"], result["peak_mebibytes"]
             yield f"{size:,} {label}", f"{step:,.0f} µs a step, {peak:,.0f} MiB"
+
+
+def between() -> Rows:
+    for env, episodes in product(("CartPole-v1", "HalfCheetah-v5"), (10, 100)):
+        yield f"{env}, {episodes} episodes", f"{share_between_updates(env, episodes):.1%}"
+
+
+def share_between_updates(env: str, episodes: int) -> float:
+    """From the first update to the end of a run that is evaluated once."""
+    import trpo
+    from trpo.run.callbacks import Update
+
+    updates = []
+
+    def note(update: Update) -> None:
+        times = update.statistics
+        updates.append((time.perf_counter(), times["time/collect"] + times["time/update"]))
+
+    trpo.fit(env, preset="none", total_steps=1e5, evaluation={"episodes": episodes}, callback=note)
+    (start, _), *later = updates
+    return 1 - sum(taken for _, taken in later) / (time.perf_counter() - start)
+
+
+def sampling() -> Rows:
+    import numpy as np
+    import torch
+
+    from trpo.learning.replay import Replay
+
+    def draw(replay: Replay) -> None:
+        replay.read("observations", replay.sample(8192, generator))
+
+    generator = np.random.default_rng(0)
+    for size in (200_000, 2_000_000):
+        full = Replay(size, 0, torch.device("cpu"))
+        full.append({"observations": torch.randn(size, 17), "is_step": torch.ones(size).bool()})
+        taken = min(timeit.repeat(partial(draw, full), number=100, repeat=3)) / 100
+        yield f"8,192 of {size:,} rows", f"{1e6 * taken:,.0f} µs"
 
 
 def features() -> Rows:
@@ -211,7 +251,8 @@ def sharing() -> Rows:
 
 
 SUITES: dict[str, Callable[[], Rows]] = {
-    suite.__name__: suite for suite in (growth, sizes, features, commands, replay, ranks, sharing)
+    suite.__name__: suite
+    for suite in (growth, sizes, between, sampling, features, commands, replay, ranks, sharing)
 }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trpo.rollout.survey import Survey
 from trpo.settings.trees import Layer, dotted, nested
 
-# A setting that adapts, schedules or stands in for another is left out when that other one is given.
+# A setting that adapts, schedules or stands in for another is left out when that one is given.
 SERVES = {
     "max_gamma": "gamma",
     "max_gae_lambda": "gae_lambda",
