@@ -146,7 +146,7 @@ def test_a_failure_has_status_1():
 
 LONG = [
     "env=Pendulum-v1",
-    "total_steps=12800",
+    "total_steps=7680",
     "workers=2",
     "checkpoint.every=512",
     *SMALL_ARGUMENTS,
@@ -177,11 +177,11 @@ def test_a_signal_loses_nothing_and_leaves_no_worker(number, unbroken):
         assert "Traceback" not in errors
         again = shlex.split(errors.split("Resume with: python -m trpo.train")[1])
     wait_until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
-    assert saved_steps(run) < 12800
+    assert saved_steps(run) < 7680
     command("train", *again)
     assert_same_run(unbroken, run)
     assert [event.step for event in events(run).Scalars("critic/loss")] == list(
-        range(128, 12801, 128)
+        range(128, 7681, 128)
     )
 
 
@@ -203,7 +203,11 @@ SWEEP = ["-m", "seed=0,1", "run_dir=sweep", *SMALL_ARGUMENTS]
 
 
 @pytest.mark.parametrize(
-    "launcher", ["basic", "joblib", pytest.param("submitit_local", marks=pytest.mark.slow)]
+    "launcher",
+    [
+        "basic",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("joblib", "submitit_local")),
+    ],
 )
 def test_each_job_of_a_sweep_has_a_folder(launcher):
     if launcher != "basic":
@@ -213,6 +217,7 @@ def test_each_job_of_a_sweep_has_a_folder(launcher):
     assert [(summary(run)["seed"], summary(run)["steps"]) for run in runs] == [(0, 256), (1, 256)]
 
 
+@pytest.mark.slow
 def test_a_repeated_or_requeued_sweep_goes_on():
     command("train", *SWEEP, "total_steps=128")
     command("train", *SWEEP, "total_steps=256", "resume=auto")

@@ -62,7 +62,7 @@ with trainer("Walk-v0", estimator="action_value", action_value=own,
 """
 
 
-@pytest.mark.parametrize("replayed", [0, 9])
+@pytest.mark.parametrize("replayed", [pytest.param(0, marks=pytest.mark.slow), 9])
 def test_ranks_hold_identical_weights(replayed):
     Path("every_rank.py").write_text(f"REPLAYED = {replayed}{EVERY_RANK}")
     for process in start_ranks("every_rank"):

@@ -117,7 +117,9 @@ def test_the_commands_take_a_simulator_by_name():
         assert scores["episodes"] == episodes
 
 
-@pytest.mark.parametrize("mode", ["sync", "async", "vector_entry_point"])
+@pytest.mark.parametrize(
+    "mode", ["sync", pytest.param("async", marks=pytest.mark.slow), "vector_entry_point"]
+)
 def test_gymnasiums_vectors_learn(mode):
     policy = trpo.fit(lambda: gymnasium.make_vec("CartPole-v1", 4, mode), total_steps=12_000)
     assert policy.settings.num_envs == 4

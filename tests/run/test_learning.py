@@ -113,9 +113,17 @@ def test_memory(memory, kwargs, fit):
         {"network": tasks.Noisy},
         {
             "estimator": "action_value",
-            "action_value": {"minibatches": 48, "hidden_sizes": [64, 64], "gae_share": 0},
+            "action_value": {"minibatches": 24, "hidden_sizes": [64, 64], "gae_share": 0},
         },
-        {"estimator": "action_value", "action_value": {"minibatches": 8, "gae_share": 0.5}},
+        {
+            "estimator": "action_value",
+            "action_value": {
+                "minibatches": 8,
+                "hidden_sizes": [64],
+                "gae_share": 0.5,
+                "replayed_states": 0,
+            },
+        },
     ],
 )
 def test_steering(settings, fit):

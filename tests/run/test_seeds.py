@@ -85,6 +85,7 @@ def test_wrong_settings_leave_nothing_behind(settings, cause, fit):
     assert not Path("all").exists()
 
 
+@pytest.mark.slow
 def test_the_optuna_example_tunes_the_mean_over_seeds():
     text = (ROOT / "docs/workflow.md").read_text()
     example = text[text.index("python -m trpo.train -m hydra/sweeper=optuna") :].split("```")[0]

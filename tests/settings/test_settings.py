@@ -1,5 +1,4 @@
 import re
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -52,9 +51,9 @@ def test_the_action_value_estimator_keeps_what_a_preset_knows():
     assert mixed.policy.final_log_std is not None and plain.policy.final_log_std is None
 
 
-def test_a_preset_for_one_estimator_leaves_the_other_to_the_recipe(monkeypatch, tmp_path):
-    monkeypatch.setattr(layers, "CONFIGS", shutil.copytree(layers.CONFIGS, tmp_path / "configs"))
-    (layers.CONFIGS / "gae/CartPole-v1.yaml").write_text("recipe: none")
+def test_a_preset_for_one_estimator_leaves_the_other_to_the_recipe(monkeypatch):
+    added = {"gae/CartPole-v1": {"recipe": "none"}}
+    monkeypatch.setattr("trpo.run.plan.packaged", lambda n: added.get(n) or layers.packaged(n))
     plain, mixed = (resolved(env="CartPole-v1", estimator=name) for name in ("gae", "action_value"))
     assert (plain.recipe, mixed.recipe) == ("none", "auto")
 

@@ -116,7 +116,12 @@ def stranger(monkeypatch):
     ("key", "value", "typed"),
     [
         ("env", "stranger:Strange-v0", "stranger:Strange-v0"),
-        ("wrappers", [{"_target_": "stranger.Wrapper"}], "[{_target_:stranger.Wrapper}]"),
+        pytest.param(
+            "wrappers",
+            [{"_target_": "stranger.Wrapper"}],
+            "[{_target_:stranger.Wrapper}]",
+            marks=pytest.mark.slow,
+        ),
         ("network", "stranger:Network", "stranger:Network"),
     ],
 )
