@@ -1,5 +1,5 @@
 recipe: none
-# Each step has 105 inputs to store.
+# Each step has 105 inputs to store. The other values here were tuned for a Q with no histogram.
 action_value: {replay_size: 100_000, return_steps: 3, bins: null, target_rate: 0.05}
 # Noise costs control here. Less of it means a larger Hessian, and the damping grows with that.
 policy: {log_std: -1.2, final_log_std: -2.2}

@@ -1,5 +1,5 @@
 recipe: none
-# Each step has 348 inputs to store.
+# Each step has 348 inputs to store. The other values here were tuned for a Q with no histogram.
 action_value: {replay_size: 100_000, return_steps: 3, bins: null, target_rate: 0.05}
 # It is still learning at the end, so it keeps more noise and larger steps.
 trust_region: {final_max_kl: 0.015, damping: 0.3}

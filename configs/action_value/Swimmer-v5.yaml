@@ -1,4 +1,5 @@
 # One action is a tiny part of a return this long, so Q gets long targets and a small share.
+# The rest undoes the wider networks and the histogram, which these values were not tuned for.
 action_value:
   return_steps: 50
   gae_share: 0.8
